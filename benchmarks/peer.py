@@ -19,7 +19,7 @@ import psutil
 from scipy.io import mmwrite
 
 from benchmarks.harness import Row, run_command, timed
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.result.factorization import Factorization
 from distmmf.sources import Source
 
 

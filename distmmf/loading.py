@@ -10,11 +10,11 @@ from distmmf.errors import InputError
 from distmmf.store import read_store
 
 if TYPE_CHECKING:
-    from distmmf.mmf.result import Factorization
+    from distmmf.mmf.result.factorization import Factorization
 
 # A store's kind, and the function that turns its contents into a result. Each imports only what it needs.
 _READERS = {
-    "mmf": "distmmf.mmf.result:Factorization.from_contents",
+    "mmf": "distmmf.mmf.result.factorization:Factorization.from_contents",
     "ppca": "distmmf.ppca.estimators:from_contents",
     "factor_analysis": "distmmf.ppca.estimators:from_contents",
 }
@@ -46,7 +46,7 @@ def load(store: str | PathLike[str]) -> Any:
 
 def as_mmf(given: Factorization | str | PathLike[str]) -> Factorization:
     """A factorization itself, or the one in a store."""
-    from distmmf.mmf.result import Factorization
+    from distmmf.mmf.result.factorization import Factorization
 
     result = load(given) if isinstance(given, str | PathLike) else given
     if not isinstance(result, Factorization):

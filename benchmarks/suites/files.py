@@ -18,7 +18,7 @@ from scipy.sparse.csgraph import laplacian as scipy_laplacian
 
 import distmmf
 from benchmarks.harness import Row, run_command, timed
-from distmmf.job import Job, run_job
+from distmmf.jobs.job import Job, run_job
 from distmmf.runtime import buffer
 from distmmf.sources import Panels, open_panels
 

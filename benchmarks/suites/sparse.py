@@ -14,7 +14,7 @@ from benchmarks.harness import Row, timed
 from benchmarks.inputs import public_files
 from benchmarks.peer import beside_pmmf, measure, pmmf
 from distmmf.gallery import shuffled_grid
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime.cluster import local_cluster
 
 CORE_SIZE = 256

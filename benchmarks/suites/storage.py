@@ -16,7 +16,7 @@ from sklearn.neighbors import kneighbors_graph
 import distmmf
 from benchmarks.harness import Row, timed
 from distmmf.mmf.engine.options import DEFAULT_CORE_SIZE, DEFAULT_ORDER
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.result.factorization import Factorization
 
 DEFAULT = (DEFAULT_ORDER, DEFAULT_CORE_SIZE)
 

@@ -8,7 +8,7 @@ from distmmf import __version__
 from distmmf.cli.exits import run_to_exit
 from distmmf.cli.settings import add_settings
 
-# Command name: the module in this package that defines a click command of that name.
+# Command name: the module in `commands` that defines a click command of that name.
 COMMANDS = {
     "compare": "graph",
     "convert": "convert",
@@ -32,7 +32,7 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name in COMMANDS and name not in self.commands:
-            for value in vars(import_module(f"{__name__}.{COMMANDS[name]}")).values():
+            for value in vars(import_module(f"{__name__}.commands.{COMMANDS[name]}")).values():
                 if isinstance(value, click.Command) and value.name == name:
                     self.add_command(add_settings(value))
         return self.commands.get(name)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from distmmf.kernels.apply.rotate import apply_levels, rotation_scratch
 from distmmf.kernels.jit import kernel, strict_kernel
 from distmmf.kernels.panels import keep_strongest
-from distmmf.kernels.rotate import apply_levels, rotation_scratch
 
 ENTRY = np.dtype([("row", np.int32), ("column", np.int32), ("value", np.float64)])
 

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distmmf.job import Job, run_job
+from distmmf.jobs.job import Job, run_job
+from distmmf.jobs.scratch import DamagedScratchError
 from distmmf.mmf.engine.insertion import Insertion
 from distmmf.mmf.engine.options import DEFAULT_ORDER, Options
 from distmmf.mmf.engine.plan import Plan, largest_core, most_scratch, plan_matrix
 from distmmf.mmf.engine.start import start
-from distmmf.mmf.refine import refine, require_room_to_refine
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.refine.sweeps import refine, require_room_to_refine
+from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source, check_absent_chunks, open_matrix, require_unchanged
 from distmmf.sources.protocol import Marks
 from distmmf.store import Contents
 from distmmf.store.folder import Location
-from distmmf.store.scratch import DamagedScratchError
 
 if TYPE_CHECKING:
     from distributed import Client

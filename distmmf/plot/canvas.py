@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from distmmf.mmf.graph import one_line
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.graph.export import one_line
+from distmmf.mmf.result.factorization import Factorization
 
 BLUE, ORANGE, GREY, INK = "#2a6fb0", "#d9700f", "#c4c4c4", "#222222"
 # The most rows that are named one by one.

@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
 
 from distmmf.errors import InputError
-from distmmf.mmf.graph import row_names
-from distmmf.mmf.hierarchy import hierarchy
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.graph.export import row_names
+from distmmf.mmf.graph.hierarchy import hierarchy
+from distmmf.mmf.result.factorization import Factorization
 from distmmf.plot import canvas
 from distmmf.plot.canvas import BLUE, GREY, ORANGE
 
@@ -55,8 +55,8 @@ def matrix(
     symmetrize, **cluster
         As for `distmmf.factorize`, with its `client`, `memory_limit` and `scratch`.
     """
-    from distmmf.mmf import thumbnail
-    from distmmf.mmf.scoring import require_same_rows
+    from distmmf.answers.scoring import require_same_rows
+    from distmmf.plot import thumbnail
     from distmmf.sources import open_matrix
 
     size, order = f.shape[0], hierarchy(f).order

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from distmmf.errors import InputError
-from distmmf.mmf.compare import GraphComparison, compare_graphs, matching_rows
-from distmmf.mmf.graph import row_names
-from distmmf.mmf.hierarchy import hierarchy
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.graph.compare import GraphComparison, compare_graphs, matching_rows
+from distmmf.mmf.graph.export import row_names
+from distmmf.mmf.graph.hierarchy import hierarchy
+from distmmf.mmf.result.factorization import Factorization
 from distmmf.plot import canvas
 from distmmf.plot.canvas import BLUE, ORANGE
 from distmmf.plot.levels import add_legend, draw_levels

@@ -4,9 +4,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from distmmf.mmf.graph import row_names
-from distmmf.mmf.hierarchy import Hierarchy
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.graph.export import row_names
+from distmmf.mmf.graph.hierarchy import Hierarchy
+from distmmf.mmf.result.factorization import Factorization
 from distmmf.plot import canvas
 from distmmf.plot.canvas import GREY, INK
 

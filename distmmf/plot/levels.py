@@ -8,9 +8,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from distmmf.errors import InputError
-from distmmf.mmf.graph import row_names
-from distmmf.mmf.hierarchy import Hierarchy, hierarchy
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.graph.export import row_names
+from distmmf.mmf.graph.hierarchy import Hierarchy, hierarchy
+from distmmf.mmf.result.factorization import Factorization
 from distmmf.plot import canvas
 from distmmf.plot.canvas import BLUE, GREY, INK
 from distmmf.plot.groups import draw_groups, group_name

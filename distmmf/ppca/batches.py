@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distmmf.job import Job
+from distmmf.jobs.job import Job
 from distmmf.ppca.overlap import choose_landmarks, hash_rows
 from distmmf.sources import Source
 from distmmf.sources.protocol import digest

@@ -16,8 +16,8 @@ from distmmf.ppca import stored
 from distmmf.ppca.features import Features
 from distmmf.ppca.fit import add_rows, fit, solve_summary
 from distmmf.ppca.model import Model, Request
-from distmmf.ppca.solve import TooFewSamplesError
-from distmmf.ppca.tables import answer, from_latent, open_for
+from distmmf.ppca.outputs.tables import answer, from_latent, open_for
+from distmmf.ppca.solvers.methods import TooFewSamplesError
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import open_table
 from distmmf.store import Contents, write_store

@@ -12,17 +12,17 @@ from typing import Any, NoReturn
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.job import Job, run_job
+from distmmf.jobs.job import Job, run_job
 from distmmf.ppca.batches import describe_batch, find_batch
 from distmmf.ppca.features import Features
 from distmmf.ppca.model import NAMES, Model, Request
 from distmmf.ppca.overlap import first_new_row
 from distmmf.ppca.passes import Passes
 from distmmf.ppca.plan import plan_table, require_root_memory
-from distmmf.ppca.solve import Solver, require_enough
+from distmmf.ppca.solvers.methods import Solver, require_enough
+from distmmf.ppca.solvers.summary import Summary, merge, summarize
+from distmmf.ppca.solvers.wide import survey_columns
 from distmmf.ppca.stored import from_contents, to_contents
-from distmmf.ppca.summary import Summary, merge, summarize
-from distmmf.ppca.wide import survey_columns
 from distmmf.sources import Source, require_unchanged
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.protocol import digest

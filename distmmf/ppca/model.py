@@ -11,7 +11,7 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.ppca.features import Features
 from distmmf.ppca.gaussian import Gaussian
-from distmmf.ppca.summary import Summary
+from distmmf.ppca.solvers.summary import Summary
 
 NAMES = {"ppca": "PPCA", "factor_analysis": "FactorAnalysis"}
 SOLVERS = ("auto", "exact", "iterative")

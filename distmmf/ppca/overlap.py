@@ -9,7 +9,7 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.ppca.passes import Passes
-from distmmf.ppca.summary import tiles
+from distmmf.ppca.solvers.summary import tiles
 
 _LANDMARKS_OF_A_KIND = 16
 # Chance can put one equal row into two tables, but hardly so many at the same distances.

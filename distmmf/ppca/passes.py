@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from distmmf.job import Job
+from distmmf.jobs.job import Job
 from distmmf.ppca.plan import plan_reading
 from distmmf.sources import Source
 from distmmf.sources.protocol import spans

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from distmmf.errors import TooLargeError
-from distmmf.ppca import krylov
-from distmmf.ppca.em import EXTRAPOLATED_STEPS
-from distmmf.ppca.summary import GRAM_TILE_ROWS
+from distmmf.ppca.solvers import krylov
+from distmmf.ppca.solvers.em import EXTRAPOLATED_STEPS
+from distmmf.ppca.solvers.summary import GRAM_TILE_ROWS
 from distmmf.runtime import format_bytes, require_memory
 from distmmf.sources import Source
 

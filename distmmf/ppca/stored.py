@@ -11,7 +11,7 @@ from distmmf.errors import DamagedStoreError, InputError
 from distmmf.ppca.features import Features
 from distmmf.ppca.gaussian import Gaussian
 from distmmf.ppca.model import NAMES, Model, Outcome, Request, Solution, select_active
-from distmmf.ppca.summary import Summary
+from distmmf.ppca.solvers.summary import Summary
 from distmmf.sources import Layout
 from distmmf.sources.labels import as_labels
 from distmmf.store import Contents

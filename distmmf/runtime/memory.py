@@ -11,6 +11,7 @@ USABLE_SHARE = 0.8
 """Dask pauses a worker above this share of its limit."""
 RESTING_BYTES = 300_000_000
 """What a worker holds once it has imported Dask, Zarr, SciPy and Numba and loaded the kernels."""
+PANEL_SHARE = 0.7
 
 
 def parse_bytes(size: str | int) -> int:
@@ -97,3 +98,8 @@ def _cgroup_limits(membership: Path, mount: Path) -> list[int]:
             with suppress(OSError, ValueError):
                 limits.append(int((mount / controller / folder.relative_to("/") / file).read_text()))
     return limits
+
+
+def panel_budget(memory: int) -> int:
+    """The bytes that a panel may take in a task with this much memory."""
+    return int(PANEL_SHARE * memory)

@@ -11,8 +11,8 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.protocol import Source
+from distmmf.sources.readers.zarr_array import ZarrSource
 from distmmf.sources.views import ColumnsTaken, Decoded, Transposed
-from distmmf.sources.zarr_array import ZarrSource
 
 _MOST_CHUNKS = 2**28
 _REMEDY = "finish writing it, or pass --allow-absent (allow_absent=True) if that is meant"

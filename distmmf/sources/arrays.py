@@ -14,7 +14,7 @@ from distmmf.sources.protocol import Source, digest, working_dtype
 from distmmf.sources.staging import SENT_BYTES, Block, StagedSource, block_shape, stage
 
 if TYPE_CHECKING:
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 Box = tuple[slice, ...]
 

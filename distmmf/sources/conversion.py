@@ -28,7 +28,7 @@ from distmmf.store.folder import Folder, open_folder
 if TYPE_CHECKING:
     from distributed import Client
 
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 VARIABLE = "matrix"
 _MARK = "distmmf_converted"
@@ -68,7 +68,7 @@ def convert(
     dict
         The store's `shape`, `dtype`, `chunks`, and whether it is `sparse`.
     """
-    from distmmf.job import run_job
+    from distmmf.jobs.job import run_job
 
     target, opened = open_folder(out), open_any(source, **options)
     _require_replaceable(target, overwrite, opened.origin)

@@ -11,8 +11,8 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource
-from distmmf.sources.formats.cells import may_be_measured, names_an_index
 from distmmf.sources.protocol import Layout, Source, show_label
+from distmmf.sources.readers.text.cells import may_be_measured, names_an_index
 from distmmf.sources.sparse import in_memory
 from distmmf.sources.views import ColumnsTaken
 

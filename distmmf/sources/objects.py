@@ -11,7 +11,6 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource, DaskSource, dense_values
-from distmmf.sources.formats.cells import names_an_index
 from distmmf.sources.labels import (
     as_labels,
     find_column,
@@ -22,9 +21,10 @@ from distmmf.sources.labels import (
 )
 from distmmf.sources.options import Options, Role
 from distmmf.sources.protocol import Source, working_dtype
+from distmmf.sources.readers.text.cells import names_an_index
+from distmmf.sources.readers.zarr_array import ZarrSource
 from distmmf.sources.sparse import SparseSource
 from distmmf.sources.spill import IN_MEMORY_BYTES
-from distmmf.sources.zarr_array import ZarrSource
 
 FIRST_CELLS = 200
 
@@ -34,13 +34,13 @@ def open_object(data: Any, role: Role, options: Options) -> Source:
         options.require_use("xarray", "an xarray object")
         return _from_xarray(data, options)
     if is_instance(data, "zarr", "Array", "Group"):
-        from distmmf.sources.formats.containers import read_zarr_node
+        from distmmf.sources.readers.containers import read_zarr_node
 
         options.require_use("zarr", "a Zarr object")
         return read_zarr_node(data, "the Zarr array" if hasattr(data, "dtype") else "the Zarr group", options)
     find_sample_axis(None, options.sample_dim, "the input")
     if is_instance(data, "pandas", "DataFrame"):
-        from distmmf.sources.formats.edges import frame_lists_edges, read_frame_edges
+        from distmmf.sources.readers.text.edges import frame_lists_edges, read_frame_edges
 
         if frame_lists_edges(data, role, options):
             return read_frame_edges(data, "the DataFrame", options)
@@ -59,7 +59,7 @@ def open_object(data: Any, role: Role, options: Options) -> Source:
         table = DaskSource(data.to_dask_array(lengths=True), "the DataFrame")
         return table.replace(column_labels=as_labels(data.columns))
     if is_instance(data, "h5py", "Dataset") and data.nbytes > IN_MEMORY_BYTES:
-        from distmmf.sources.formats.files import open_file
+        from distmmf.sources.readers.files import open_file
 
         return open_file(
             data.file.filename, "any", Options(variable=data.name, allow_absent=options.allow_absent)
@@ -125,7 +125,7 @@ def _from_array(data: Any, name: str, sample_axis: int) -> Source:
 
 
 def _from_xarray(data: Any, options: Options) -> Source:
-    from distmmf.sources.formats.datasets import choose_variable, decoded
+    from distmmf.sources.readers.datasets import choose_variable, decoded
 
     if hasattr(data, "data_vars"):
         shapes = {key: variable.shape for key, variable in data.data_vars.items()}

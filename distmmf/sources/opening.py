@@ -119,7 +119,7 @@ def open_source(data: Any, role: Role, options: Options) -> Source:
     if isinstance(data, Source):
         source = data
     elif isinstance(data, str | os.PathLike):
-        from distmmf.sources.formats.files import open_file
+        from distmmf.sources.readers.files import open_file
 
         source = open_file(data, role, options)
     else:
@@ -155,7 +155,7 @@ def _drop_columns(source: Source, options: Options) -> Source:
 def _relabel(source: Source, options: Options, is_square: bool) -> Source:
     labels = options.labels
     if isinstance(labels, str | os.PathLike):
-        from distmmf.sources.formats.files import read_lines
+        from distmmf.sources.readers.files import read_lines
 
         labels = read_lines(labels, options.encoding)
     given = as_labels(labels)

@@ -13,7 +13,7 @@ from distmmf.sources.staging import block_shape, preferred_width, read_reused, s
 from distmmf.sources.views import transpose_into
 
 if TYPE_CHECKING:
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 _BAND_BYTES = 2**23
 

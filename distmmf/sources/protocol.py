@@ -13,7 +13,7 @@ from distmmf.errors import InputError, TryAgainError
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 Marks = dict[str, np.ndarray]
 

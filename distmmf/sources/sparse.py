@@ -15,7 +15,7 @@ from distmmf.sources.staging import SENT_BYTES
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 _STAGED_NONZEROS = 2**17
 _MOST_ROWS_UNQUESTIONED = 2**24

@@ -13,12 +13,12 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource, Box, GridSource
-from distmmf.sources.byte_ranges import LocalFile
 from distmmf.sources.protocol import Source, digest
+from distmmf.sources.readers.byte_ranges import LocalFile
 from distmmf.sources.staging import stage
 
 if TYPE_CHECKING:
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 IN_MEMORY_BYTES = 2**26
 

@@ -13,7 +13,7 @@ from distmmf.runtime import buffer
 from distmmf.sources.protocol import Source, digest, require_unchanged, spans
 
 if TYPE_CHECKING:
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 BLOCK_BYTES = 2**25
 """The size of the blocks in which input is copied."""

@@ -17,7 +17,7 @@ from distmmf.sources.staging import PANEL_WIDTH, Block, stage
 from distmmf.sources.views import View
 
 if TYPE_CHECKING:
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 Triangle = Literal["lower", "upper"]
 

@@ -10,7 +10,7 @@ from distmmf.sources.protocol import Marks, Source, digest, spans
 from distmmf.sources.staging import BLOCK_BYTES
 
 if TYPE_CHECKING:
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 
 def transpose_into(block: np.ndarray, target: np.ndarray, left: int = 0) -> None:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distmmf
-from distmmf.kernels.search import search_branch
+from distmmf.kernels.search.greedy import search_branch
 from distmmf.mmf.engine import dense
 from tests.engine.truth import assert_same_graph, assert_valid, indefinite, kernel, write_zarr
 

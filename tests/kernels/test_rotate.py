@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from distmmf.kernels.rotate import rotate_rows, unrotate_rows
+from distmmf.kernels.apply.rotate import rotate_rows, unrotate_rows
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

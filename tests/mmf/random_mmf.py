@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from distmmf.mmf.result import Factorization, Trunk
+from distmmf.mmf.result.factorization import Factorization, Trunk
 
 
 def dense_basis(tuples, rotations, size):

@@ -6,14 +6,14 @@ import scipy.sparse
 import zarr
 
 import distmmf
-from distmmf.job import Job
-from distmmf.mmf.descent import Descent, refit_rotations
-from distmmf.mmf.refine import refine
-from distmmf.mmf.residual import Basis, kept_part, missed_by_row
-from distmmf.mmf.streaming import pass_in_memory
+from distmmf.jobs.job import Job
+from distmmf.jobs.scratch import Scratch
+from distmmf.linalg.streaming import pass_in_memory
+from distmmf.mmf.refine.descent import Descent, refit_rotations
+from distmmf.mmf.refine.residual import Basis, kept_part, missed_by_row
+from distmmf.mmf.refine.sweeps import refine
 from distmmf.runtime import Runner
 from distmmf.sources import open_matrix
-from distmmf.store import Scratch
 from tests.mmf.random_mmf import dense_truth, grid_laplacian, random_factorization, spatial_kernel, symmetric
 
 assert_close = np.testing.assert_allclose

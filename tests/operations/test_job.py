@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from distmmf.errors import InputError, NotAccurateEnoughError, TooLargeError, TryAgainError
-from distmmf.job import run_job
+from distmmf.jobs.job import run_job
 from distmmf.store import Contents, lock, read_store
 from tests.operations import toy_job
 from tests.operations.processes import wait_for

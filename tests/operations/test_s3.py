@@ -79,7 +79,7 @@ def test_generations_and_damage_on_s3(s3, toy, run_cli):
 def test_a_large_scratch_file_is_written_whole_or_not_at_all(s3, start):
     script = """
 import numpy as np
-from distmmf.store import Scratch
+from distmmf.jobs.scratch import Scratch
 scratch, values = Scratch("s3://bucket/parts"), np.arange(5_000_000)
 scratch.write("big", {"small": np.arange(3), "values": values})
 try:

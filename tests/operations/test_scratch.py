@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
 from distmmf.errors import DamagedStoreError
-from distmmf.store import Scratch
+from distmmf.jobs.scratch import Scratch
 
 
 @pytest.fixture(params=["memory", "folder"])

@@ -10,7 +10,7 @@ from distmmf.cli.exits import run_to_exit
 from distmmf.cli.options import cluster_options, json_option, max_error_option, output_options
 from distmmf.cli.session import cluster, report
 from distmmf.cli.settings import add_settings
-from distmmf.job import run_job
+from distmmf.jobs.job import run_job
 from distmmf.store import Contents
 
 STAGES, TASKS = 3, 8

@@ -12,11 +12,11 @@ import zarr
 
 import distmmf
 from distmmf import PPCA, InputError
+from distmmf.jobs.scratch import Scratch
 from distmmf.ppca import passes, plan
 from distmmf.ppca.fit import append
-from distmmf.ppca.streaming import stream_outputs
+from distmmf.ppca.outputs.streaming import stream_outputs
 from distmmf.sources import open_table
-from distmmf.store import Scratch
 from tests.ppca.truth import assert_is_the_svd_fit, table, with_gaps
 
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from sklearn.decomposition import PCA
 
 from distmmf import PPCA, TooLargeError
-from distmmf.kernels.scatter import shifted_products
+from distmmf.kernels.gram import shifted_products
 from distmmf.ppca import fit, plan
-from distmmf.ppca.summary import merge, summarize
+from distmmf.ppca.solvers.summary import merge, summarize
 from distmmf.sources import open_table
 from tests.ppca.truth import assert_is_the_svd_fit, table, with_gaps
 

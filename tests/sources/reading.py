@@ -8,7 +8,7 @@ import scipy.io
 import scipy.sparse as sp
 import xarray as xr
 
-from distmmf.job import run_job
+from distmmf.jobs.job import run_job
 
 TABLE = np.random.default_rng(0).standard_normal((30, 12))
 

@@ -149,7 +149,7 @@ def anndata_store(path, matrix, kind="csr"):
 
 @pytest.mark.parametrize(("kind", "in_memory"), [("csr", 0), ("csr", 2**20), ("csc", 0)])
 def test_sparse_rows_in_zarr(tmp_path, monkeypatch, kind, in_memory):
-    monkeypatch.setattr("distmmf.sources.formats.compressed_rows.IN_MEMORY_BYTES", in_memory)
+    monkeypatch.setattr("distmmf.sources.readers.compressed_rows.IN_MEMORY_BYTES", in_memory)
     upper = sp.triu(SPARSE)
     anndata_store(tmp_path / "a", upper, kind)
     source = pickle.loads(pickle.dumps(open_matrix(tmp_path / "a")))

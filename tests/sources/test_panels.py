@@ -8,7 +8,7 @@ import zarr
 
 from distmmf import InputError
 from distmmf.sources import ensure_symmetric, open_matrix, open_panels, plan_panels
-from distmmf.sources.byte_ranges import Files
+from distmmf.sources.readers.byte_ranges import Files
 from tests.sources.reading import in_job
 
 SIZE = 700

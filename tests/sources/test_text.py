@@ -22,8 +22,8 @@ CLEAN = FRAME.to_csv()
 def saved(request, tmp_path, monkeypatch):
     """Saves a text, to be read by one parser or, in many small batches, by the other."""
     if request.param == "arrow":
-        monkeypatch.setattr("distmmf.sources.formats.delimited.ARROW_CHARACTERS", 0)
-        monkeypatch.setattr("distmmf.sources.formats.delimited.BATCH_CHARACTERS", 90)
+        monkeypatch.setattr("distmmf.sources.readers.text.delimited.ARROW_CHARACTERS", 0)
+        monkeypatch.setattr("distmmf.sources.readers.text.delimited.BATCH_CHARACTERS", 90)
 
     def save(text, name="data.csv"):
         (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distmmf.job import Arrays, Job
-from distmmf.kernels.rotate import rotate_rows
+from distmmf.jobs.job import Arrays, Job
+from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.mmf.engine.dense import read_panel, survey_columns
 from distmmf.mmf.engine.intake import ScaledPanels
-from distmmf.mmf.engine.plan import largest_core, panel_budget
+from distmmf.mmf.engine.plan import largest_core
 from distmmf.mmf.engine.start import safe_exponent
 from distmmf.mmf.engine.survey import probe_vectors
-from distmmf.mmf.result import Factorization, Trunk
+from distmmf.mmf.result.factorization import Factorization, Trunk
+from distmmf.runtime.memory import panel_budget
 from distmmf.sources import Source, compare_marks, open_panels, rounding_tolerance
 from distmmf.sources.protocol import Marks, spans
 from distmmf.sources.sparse import in_memory

@@ -8,19 +8,20 @@ from math import ldexp, sqrt
 
 import numpy as np
 
-from distmmf.job import Job
-from distmmf.kernels.rotate import rotate_rows
-from distmmf.kernels.search import Levels, renumbered, search_branch
+from distmmf.jobs.job import Job
+from distmmf.jobs.scratch import Scratch
+from distmmf.kernels.apply.rotate import rotate_rows
+from distmmf.kernels.search.greedy import Levels, renumbered, search_branch
 from distmmf.mmf.append.border import Border
 from distmmf.mmf.engine.insertion import Insertion
 from distmmf.mmf.engine.options import Options
-from distmmf.mmf.engine.plan import largest_core, panel_budget
+from distmmf.mmf.engine.plan import largest_core
 from distmmf.mmf.engine.start import start
 from distmmf.mmf.engine.trunk import REFIT_STEPS, assemble, measure_levels, refit
-from distmmf.mmf.refine import TRUNK_STEPS_PER_SWEEP
-from distmmf.mmf.result import Factorization, Trunk
+from distmmf.mmf.refine.sweeps import TRUNK_STEPS_PER_SWEEP
+from distmmf.mmf.result.factorization import Factorization, Trunk
+from distmmf.runtime.memory import panel_budget
 from distmmf.sources.arrays import ArraySource
-from distmmf.store import Scratch
 
 ALLOWED_EXCESS = 0.035
 """Over the error of a fresh search."""

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.job import Job, run_job
+from distmmf.jobs.job import Job, run_job
 from distmmf.mmf.append.border import Reading, read_border
 from distmmf.mmf.append.extension import extensions, loss_of_quality, novelty, trunk_of
 from distmmf.mmf.engine.options import LARGEST_ORDER, Options
 from distmmf.mmf.engine.plan import most_scratch
 from distmmf.mmf.factorize import factorize_source, planned_memory, search_figures, stored_marks, with_record
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source, check_absent_chunks, ensure_symmetric, open_matrix, require_unchanged
 from distmmf.sources.protocol import digest

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from distmmf.job import Job
+from distmmf.jobs.job import Job
 from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.survey import Survey
 

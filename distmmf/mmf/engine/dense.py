@@ -9,16 +9,16 @@ from typing import Protocol
 
 import numpy as np
 
-from distmmf.job import Arrays
+from distmmf.jobs.job import Arrays
+from distmmf.jobs.scratch import Scratch
+from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.kernels.blocks import transpose_block
 from distmmf.kernels.panels import BAND, PROBES, cut_out, sketch_panel, squares_outside, survey_panel
-from distmmf.kernels.rotate import rotate_rows
 from distmmf.mmf.engine.active import Blocks, Compression, Stage, even_groups
 from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.survey import NEIGHBOURS, Survey, probe_vectors
 from distmmf.runtime import buffer
-from distmmf.store import Scratch
 
 SKETCH_SIZE = 1024
 """The columns outside a branch are summed into so many, with random signs. That leaves `vᵀGv` right to 4% for

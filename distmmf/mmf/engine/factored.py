@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from distmmf.job import Arrays
-from distmmf.kernels.rotate import rotate_rows
+from distmmf.jobs.job import Arrays
+from distmmf.jobs.scratch import Scratch
+from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.mmf.engine.active import Active, Blocks, Compression, Stage
 from distmmf.mmf.engine.dense import ColumnPanels, DenseMatrix, read_panel, survey_columns
 from distmmf.mmf.engine.route import Routing
@@ -18,7 +19,6 @@ from distmmf.mmf.engine.survey import Survey
 from distmmf.sources import Source, open_panels
 from distmmf.sources.derived.gram import Gram
 from distmmf.sources.protocol import spans
-from distmmf.store import Scratch
 
 DEEPEST_FACTOR = 2048
 GROUP_SIZE = 8

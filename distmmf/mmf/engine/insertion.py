@@ -9,16 +9,16 @@ from math import ceil, inf, sqrt
 import numpy as np
 
 from distmmf.errors import TooLargeError
-from distmmf.job import Job
-from distmmf.kernels.rotate import rotate_rows
-from distmmf.kernels.search import Levels, renumbered
+from distmmf.jobs.job import Job
+from distmmf.kernels.apply.rotate import rotate_rows
+from distmmf.kernels.search.greedy import Levels, renumbered
 from distmmf.mmf.engine.active import Active, Compression, Stage
 from distmmf.mmf.engine.options import Options
 from distmmf.mmf.engine.route import Routing, route
 from distmmf.mmf.engine.search import search_stage
 from distmmf.mmf.engine.start import Start
 from distmmf.mmf.engine.trunk import REFIT_STEPS, assemble, factorize_trunk
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.result.factorization import Factorization
 
 CAUTION = 0.9
 """The share of the remaining tolerance that a stage plans to use, as its errors are estimates."""

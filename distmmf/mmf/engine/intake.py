@@ -10,7 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from distmmf.errors import InputError
-from distmmf.job import Arrays, Job
+from distmmf.jobs.job import Arrays, Job
+from distmmf.jobs.scratch import Scratch
 from distmmf.mmf.engine.active import Active
 from distmmf.mmf.engine.dense import ColumnPanels, DenseMatrix, read_panel, survey_columns
 from distmmf.mmf.engine.factored import use_factor
@@ -19,7 +20,6 @@ from distmmf.mmf.engine.survey import Survey
 from distmmf.sources import Panels, Source, describe_entry, open_panels
 from distmmf.sources.protocol import spans
 from distmmf.sources.sparse import SparseRows
-from distmmf.store import Scratch
 
 PIECES_PER_TASK = 8
 

@@ -10,20 +10,14 @@ from distmmf.mmf.engine import dense, sparse
 from distmmf.mmf.engine.intake import nonzeros_if_sparse
 from distmmf.mmf.engine.options import BRANCH_SIZE, STEPS_PER_SWEEP, Options
 from distmmf.runtime import format_bytes, require_memory
-from distmmf.runtime.memory import worker_limit
+from distmmf.runtime.memory import panel_budget, worker_limit
 from distmmf.sources import Source, plan_panels
 
-PANEL_SHARE = 0.7
 """Of a task's memory. The rest holds the survivors' rows, sketches and chunks being decoded."""
 LEAST_SPARSE_BYTES = 4_000_000
 CORE_COPIES = 4
 TRUNK_COPIES = 6
 DRIVER_BYTES_PER_ROW = 1000
-
-
-def panel_budget(memory: int) -> int:
-    """The bytes that a panel may take in a task with this much memory."""
-    return int(PANEL_SHARE * memory)
 
 
 def largest_core(memory: int) -> int:

@@ -7,8 +7,8 @@ from math import ceil
 
 import numpy as np
 
-from distmmf.job import Arrays
-from distmmf.kernels.search import Levels, search_branch
+from distmmf.jobs.job import Arrays
+from distmmf.kernels.search.greedy import Levels, search_branch
 from distmmf.mmf.engine.active import Blocks, Stage
 from distmmf.mmf.engine.route import Routing
 

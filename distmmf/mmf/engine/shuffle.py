@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distmmf.jobs.scratch import Scratch
 from distmmf.kernels.entries import ENTRY, sort_entries
 from distmmf.mmf.engine.route import Routing
-from distmmf.store import Scratch
 
 
 def joined(parts: Iterable[np.ndarray]) -> np.ndarray:

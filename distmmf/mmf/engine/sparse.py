@@ -12,7 +12,8 @@ from typing import Protocol
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from distmmf.job import Arrays
+from distmmf.jobs.job import Arrays
+from distmmf.jobs.scratch import Scratch
 from distmmf.kernels.entries import ENTRY, add_gram_outside, find_strongest, rotate_entries, sort_entries
 from distmmf.mmf.engine.active import Active, Blocks, Compression, Stage, even_groups
 from distmmf.mmf.engine.dense import DenseMatrix
@@ -21,7 +22,6 @@ from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.shuffle import Sent, joined, send
 from distmmf.mmf.engine.survey import NEIGHBOURS, Survey, probe_vectors
 from distmmf.runtime import buffer
-from distmmf.store import Scratch
 
 SURVIVING_SHARE = 0.5
 DENSE_SHARE = 1 / 12

@@ -9,9 +9,9 @@ from math import frexp, log2
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.job import Arrays, Job
-from distmmf.kernels.rotate import rotate_rows
-from distmmf.kernels.search import Levels
+from distmmf.jobs.job import Arrays, Job
+from distmmf.kernels.apply.rotate import rotate_rows
+from distmmf.kernels.search.greedy import Levels
 from distmmf.mmf.engine.active import Active
 from distmmf.mmf.engine.intake import first_pass
 from distmmf.mmf.engine.options import Options

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from distmmf.job import Arrays
+from distmmf.jobs.job import Arrays
 from distmmf.kernels.panels import PROBES
 
 NEIGHBOURS = 8

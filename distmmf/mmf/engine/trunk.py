@@ -7,12 +7,12 @@ from math import ldexp, sqrt
 
 import numpy as np
 
-from distmmf.job import Arrays, Job
-from distmmf.kernels.rotate import rotate_both_sides
-from distmmf.kernels.search import Levels
-from distmmf.mmf.descent import refit_rotations
+from distmmf.jobs.job import Arrays, Job
+from distmmf.kernels.apply.rotate import rotate_both_sides
+from distmmf.kernels.search.greedy import Levels
 from distmmf.mmf.engine.search import WIDE, Search
-from distmmf.mmf.result import Factorization, Trunk
+from distmmf.mmf.refine.descent import refit_rotations
+from distmmf.mmf.result.factorization import Factorization, Trunk
 
 REFIT_STEPS = 10
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.job import Job, run_job
+from distmmf.jobs.job import Job, run_job
 from distmmf.mmf.engine.options import Options
 from distmmf.mmf.paper.levels import Levels
 from distmmf.mmf.paper.method import Method, Rotations, Search, require_feasible
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime import require_memory
 from distmmf.sources import Source, check_absent_chunks, describe_entry, ensure_symmetric, open_matrix
 

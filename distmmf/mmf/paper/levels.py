@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from distmmf.kernels.candidates import best_candidate, following_tuples, settle
-from distmmf.kernels.knockout import apply_level, float_row
-from distmmf.kernels.search import renumbered
+from distmmf.kernels.search.candidates import best_candidate, following_tuples, settle
+from distmmf.kernels.search.greedy import renumbered
+from distmmf.kernels.search.knockout import apply_level, float_row
 from distmmf.mmf.paper.method import Method
-from distmmf.mmf.result import Factorization
+from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime import Runner
 
 # About a twentieth of a second: long beside the overhead of a task.

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from distmmf.errors import InputError, TooLargeError
-from distmmf.kernels.candidates import DICTIONARY, EIGENVECTORS, OPTIMAL
+from distmmf.kernels.search.candidates import DICTIONARY, EIGENVECTORS, OPTIMAL
 from distmmf.mmf.engine.options import Options
 
 Search = Literal["exhaustive", "correlation"]

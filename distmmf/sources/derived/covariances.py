@@ -15,7 +15,7 @@ from distmmf.sources.protocol import Source, describe_index
 from distmmf.sources.staging import read_reused
 
 if TYPE_CHECKING:
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 Gaps = Literal["refuse", "mean"]
 

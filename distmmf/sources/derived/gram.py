@@ -14,7 +14,7 @@ from distmmf.sources.staging import BLOCK_BYTES, read_reused
 from distmmf.sources.views import View
 
 if TYPE_CHECKING:
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 _BAND_ROWS = 2048
 _MOST_ROWS_SUMMED_AT_ONCE = 2048

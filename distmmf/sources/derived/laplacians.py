@@ -20,7 +20,7 @@ from distmmf.sources.staging import read_reused
 from distmmf.sources.symmetry import ensure_symmetric, symmetric_sparse
 
 if TYPE_CHECKING:
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 logger = logging.getLogger("distmmf")
 

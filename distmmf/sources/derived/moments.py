@@ -18,7 +18,7 @@ from distmmf.sources.staging import SENT_BYTES, block_shape, read_reused
 from distmmf.sources.views import View
 
 if TYPE_CHECKING:
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from distmmf.sources.protocol import Source, describe_index, spans
 from distmmf.sources.staging import read_reused
 
 if TYPE_CHECKING:
-    from distmmf.job import Job
+    from distmmf.jobs.job import Job
 
 # By Matérn's ν, with the RBF as its limit: what scales distances, and a and b of (1 + a t + b t²) exp(−t).
 _PROFILES = {0.5: (1.0, 0, 0), 1.5: (sqrt(3), 1, 0), 2.5: (sqrt(5), 1, 1 / 3), np.inf: (sqrt(0.5), 0, 0)}

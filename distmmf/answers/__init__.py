@@ -1,0 +1,1 @@
+"""Answers about the true matrix, not about its approximation."""

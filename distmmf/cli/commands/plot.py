@@ -1,0 +1,118 @@
+"""`distmmf plot`."""
+
+from __future__ import annotations
+
+import io
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import click
+
+from distmmf.cli.commands.graph import require_plot_extra
+from distmmf.cli.options import ClusterOptions, cluster_options, json_option, output_options
+from distmmf.cli.result_files import check_result_file, write_result_file
+from distmmf.cli.session import cluster, report
+from distmmf.cli.source_options import optional_source_options
+from distmmf.errors import InputError
+
+if TYPE_CHECKING:
+    from distmmf.sources import Source
+
+MMF_KINDS = ("graph", "errors", "matrix", "scores", "flow")
+PPCA_KINDS = ("spectrum", "latent")
+
+
+@click.command()
+@click.argument("store")
+@click.argument("out")
+@click.option(
+    "--kind",
+    type=click.Choice(MMF_KINDS + PPCA_KINDS),
+    help="What to draw.  [default: graph; flow with --then; spectrum for a PPCA]",
+)
+@click.option("--then", metavar="STORE", multiple=True, help="The next graph of a flow. May be repeated.")
+@click.option("--last-level", type=int, metavar="N", help="End the graph's picture at this level.")
+@optional_source_options
+@click.option("--symmetrize", is_flag=True, help="Mirror one triangle of --source, or average the two.")
+@cluster_options
+@output_options
+@json_option
+def plot(
+    store: str,
+    out: str,
+    kind: str | None,
+    then: tuple[str, ...],
+    last_level: int | None,
+    source: Source | None,
+    symmetrize: bool,
+    options: ClusterOptions,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Draw the result in STORE to OUT, a .png, .svg or .pdf file.
+
+    The scores and latent kinds read --source. The matrix kind does if it is given, and else draws the
+    approximation.
+    """
+    check_result_file(out, (".png", ".svg", ".pdf"), overwrite)
+    require_plot_extra("matplotlib")
+    import matplotlib
+
+    matplotlib.use("agg")
+    from distmmf import plot as figures
+    from distmmf.loading import as_mmf, load
+    from distmmf.mmf.result.factorization import Factorization
+
+    result = load(store)
+    kinds = MMF_KINDS if isinstance(result, Factorization) else PPCA_KINDS
+    kind = kind or ("flow" if then else kinds[0])
+    if kind not in kinds:
+        raise InputError(f"{store} holds a {type(result).__name__}; give --kind {' or '.join(kinds)}.")
+    for name, given, used, needed in [
+        ("--source", source is not None, ("matrix", "scores", "latent"), ("scores", "latent")),
+        ("--then", bool(then), ("flow",), ("flow",)),
+        ("--last-level", last_level is not None, ("graph",), ()),
+    ]:
+        if given and kind not in used:
+            raise click.UsageError(f"{name} needs --kind {' or '.join(used)}")
+        if not given and kind in needed:
+            raise click.UsageError(f"--kind {kind} needs {name}")
+
+    if source is not None:
+        with cluster(options, source.nbytes) as job_options:
+            drawn = _draw_with_source(kind, result, source, symmetrize, job_options)
+    elif kind == "graph":
+        drawn = figures.graph(result, last_level)
+    elif kind == "flow":
+        drawn = figures.flow(dict(zip(_titles(store, *then), [result, *map(as_mmf, then)], strict=True)))
+    else:
+        drawn = getattr(figures, kind)(result)
+    drawn.get_figure(root=True).savefig(file := io.BytesIO(), format=out.rpartition(".")[2], dpi=130)
+    write_result_file(out, file.getvalue())
+    report({"out": out, "kind": kind}, f"Drew the {kind} to {out}", as_json)
+
+
+def _titles(*stores: str) -> list[str]:
+    """Only the last part of each name: a URL may hold credentials."""
+    return [f"{number}. {PurePath(urlsplit(store).path).name}" for number, store in enumerate(stores, 1)]
+
+
+def _draw_with_source(
+    kind: str, result: Any, source: Source, symmetrize: bool, job_options: dict[str, Any]
+) -> Any:
+    import dask
+    import numpy as np
+    import pandas as pd
+
+    import distmmf
+    from distmmf import plot as figures
+
+    if kind == "matrix":
+        return figures.matrix(result, source, symmetrize=symmetrize, **job_options)
+    if kind == "scores":
+        return figures.scores(distmmf.scores(result, source, symmetrize=symmetrize, **job_options))
+    latent = result.set_params(**job_options).transform(source)[:, :2]
+    (coordinates,) = dask.compute(latent, scheduler=job_options["client"])
+    labels = source.row_labels
+    return figures.latent(coordinates if labels is None else pd.DataFrame(np.asarray(coordinates), labels))

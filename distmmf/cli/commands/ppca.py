@@ -1,0 +1,98 @@
+"""`distmmf ppca`."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import suppress
+from itertools import permutations
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from distmmf.cli.options import ClusterOptions, cluster_options, json_option, output_options
+from distmmf.cli.session import cluster, report
+from distmmf.cli.source_options import table_options
+
+if TYPE_CHECKING:
+    from distmmf.sources import Source
+
+
+def _components(text: str) -> int | float | str:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return text
+
+
+@click.command()
+@table_options
+@click.argument("out")
+@click.option(
+    "--components",
+    "-q",
+    metavar="Q",
+    help='A count, a share of the variance such as 0.9, or "evidence".  [default: evidence]',
+)
+@click.option("--factor-analysis", is_flag=True, help="Give each feature a noise variance of its own.")
+@click.option("--append", is_flag=True, help="Add the samples that the model in OUT does not hold yet.")
+@click.option("--solver", type=click.Choice(["auto", "exact", "iterative"]), help="[default: auto]")
+@click.option("--tol", type=float, metavar="T", help="The tolerance of whichever method iterates.")
+@click.option("--max-iter", type=int, metavar="N", help="Its most iterations.  [default: 1000]")
+@click.option("--latent", metavar="ZARR", help="Also write each sample's posterior mean and log-likelihood.")
+@click.option(
+    "--imputed", metavar="ZARR", help="Also write the table with its gaps filled, and their variances."
+)
+@cluster_options
+@output_options
+@json_option
+def ppca(
+    source: Source,
+    out: str,
+    components: str | None,
+    factor_analysis: bool,
+    append: bool,
+    latent: str | None,
+    imputed: str | None,
+    options: ClusterOptions,
+    overwrite: bool,
+    as_json: bool,
+    **solving: Any,
+) -> None:
+    """Fit probabilistic PCA, or factor analysis, to a table.
+
+    SOURCE has a row for each sample, and may have gaps. The model is stored in OUT.
+    """
+    from distmmf.ppca import fit
+    from distmmf.ppca.model import Request
+    from distmmf.store.folder import open_folder
+
+    if append and overwrite:
+        raise click.UsageError("--append keeps the stored samples and --overwrite drops them; choose one")
+    given: dict[str, Any] = solving | {
+        "kind": "factor_analysis" if factor_analysis else None,
+        "n_components": None if components is None else _components(components),
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    request = Request(**given)
+    streams = [(latent, ("latent", "log_likelihood")), (imputed, ("imputed", "variance"))]
+    wanted = [(place, names) for place, names in streams if place is not None]
+    if wanted:
+        from distmmf.ppca.outputs.streaming import check_place, stream_outputs
+
+        folders = [open_folder(place) for place, _ in wanted]
+        if any(outer.contains(inner) for outer, inner in permutations([open_folder(out), *folders], 2)):
+            raise click.UsageError("OUT, --latent and --imputed need a place each, none inside another")
+        for folder in folders:
+            check_place(folder, source)
+
+    # A pass is so light that threads are through several gigabytes before worker processes have started.
+    with cluster(options, source.nbytes // 16) as job_options:
+        if append:
+            model = fit.append(source, out, given, **job_options)
+        else:
+            model = fit.fit(source, request, out=out, overwrite=overwrite, **job_options)
+        for caution in model.cautions().values():
+            logging.getLogger("distmmf").warning("%s", caution)
+        for place, names in wanted:
+            stream_outputs(model, source, names, place, overwrite=overwrite, update=append, **job_options)
+    report({"store": out} | model.summary(), str(model), as_json)

@@ -1,0 +1,55 @@
+"""`distmmf verify`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from distmmf.cli.options import ClusterOptions, cluster_options, json_option
+from distmmf.cli.session import cluster, report
+from distmmf.cli.source_options import source_or_shape_options
+from distmmf.errors import NotAccurateEnoughError
+
+if TYPE_CHECKING:
+    from distmmf.sources import Source
+
+
+@click.command()
+@click.argument("store")
+@source_or_shape_options
+@click.option("--symmetrize", is_flag=True, help="As for factorize.  [default: as the store was made]")
+@cluster_options
+@json_option
+def verify(
+    store: str, source: Source | None, symmetrize: bool, options: ClusterOptions, as_json: bool
+) -> None:
+    """Check every file of the result in STORE.
+
+    Given the SOURCE of an MMF, also recompute the relative error, in one pass over the matrix.
+    """
+    import distmmf
+    from distmmf.store import redact
+
+    result = distmmf.load(store)
+    summary: dict[str, Any] = {"store": redact(store), "intact": True}
+    text = f"{redact(store)} is intact."
+    if isinstance(result, distmmf.Factorization):
+        summary["relative_error"] = result.relative_error
+        symmetrize |= result.info.get("options", {}).get("symmetrize", False)
+    if source is not None:
+        import math
+
+        from distmmf.answers.scoring import scores
+
+        with cluster(options, source.nbytes) as running:
+            missed = scores(result, source, symmetrize=symmetrize, **running)
+        error = summary["recomputed_error"] = math.hypot(*missed) / (result.norm or 1)
+        finding = (
+            f"relative error on {source.name} is {error:.6g}; the store says {result.relative_error:.6g}"
+        )
+        floor = 1e-3 if source.dtype == "float32" else 1e-6
+        if not math.isclose(error, result.relative_error, rel_tol=0.01, abs_tol=floor):
+            raise NotAccurateEnoughError(f"the {finding}, so it was made from another matrix")
+        text += f" The {finding}."
+    report(summary, text, as_json)

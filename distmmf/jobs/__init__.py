@@ -1,0 +1,1 @@
+"""What makes work resumable: its identity, its checkpoints and its scratch files."""

@@ -1,0 +1,1 @@
+"""Kernels that choose tuples and rotations."""

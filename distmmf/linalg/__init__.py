@@ -1,0 +1,1 @@
+"""Linear algebra on a matrix that is known only by passes over it."""

@@ -1,0 +1,1 @@
+"""The graph of a factorization: its hierarchy, its export, and comparisons."""

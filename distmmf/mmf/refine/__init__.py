@@ -1,0 +1,1 @@
+"""Refitting the rotations of a finished factorization."""

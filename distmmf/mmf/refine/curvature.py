@@ -1,0 +1,68 @@
+"""How steeply the error grows as each level turns. Scaling steps by it makes descent several times as fast.
+
+With `uᵢ` the share of final row i in a level's tuple and `λᵢ` its eigenvalue in `H`, a skew turn `W` moves
+`Σ (uᵢᵀ W uⱼ)² (λᵢ − λⱼ)²` of energy out of `H`, summed over pairs that are not both in the core. That needs only
+the moments `Σ λᵢᵖ uᵢ uᵢᵀ` for p = 0, 1, 2, which a few random probes give without the matrix.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from distmmf.kernels.apply.pairs import add_level_products
+from distmmf.mmf.refine.residual import TILE_WIDTH, Basis
+
+PROBE_TILES = 2
+# A floor under each curvature, as a share of its level's mean and of the median level's.
+DAMPING = 2e-3
+
+
+def inverse_curvature(
+    levels: Basis, diagonal: np.ndarray, core: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The map from gradients to Newton steps, each level on its own, both as (levels, order, order) skew arrays."""
+    rng, in_core = np.random.default_rng(0), np.zeros(levels.size, bool)
+    in_core[levels.core_indices] = True
+    # A pair of wavelets comes up twice in the sum, but a wavelet with a core row only once.
+    wavelets = _moments(levels, diagonal, core, np.where(in_core, 0.0, 1.0), rng)
+    partners = _moments(levels, diagonal, core, np.where(in_core, np.sqrt(2), 1.0), rng)
+
+    # In this basis the quadratic form is nearly diagonal.
+    basis = np.linalg.eigh(partners[2])[1]
+    s0, s1, s2, t0, t1, t2 = (np.matmul(basis.mT @ each, basis, out=each) for each in (*wavelets, *partners))
+    curvature = np.maximum(_paired(s0, t2) + _paired(s2, t0) - 2 * _paired(s1, t1), 0)
+    means = curvature.mean(axis=(1, 2), keepdims=True)
+    typical = np.median(means[means > 0]) if means.any() else 1.0
+    curvature += DAMPING * (means + typical)
+
+    is_member = levels.tuples >= 0
+    basis *= is_member[:, :, None]
+    transposed = np.ascontiguousarray(basis.mT)
+
+    def apply(gradient: np.ndarray) -> np.ndarray:
+        turns = basis @ (transposed @ gradient @ basis / curvature) @ transposed
+        return (turns - turns.mT) / 2
+
+    return apply
+
+
+def _paired(s: np.ndarray, t: np.ndarray) -> np.ndarray:
+    """`tr(Wᵀ s W tᵀ)` for each unit turn `W = e_a e_bᵀ − e_b e_aᵀ`."""
+    half = np.einsum("laa,lbb->lab", s, t) - s * t.mT
+    return half + half.mT
+
+
+def _moments(
+    levels: Basis, diagonal: np.ndarray, core: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The three moments of the weighted rows. Each row falls into one probe, so nearby rows rarely collide."""
+    moments = np.zeros((3, *levels.rotations.shape))
+    probe_numbers = rng.permutation(levels.size)[:, None] % (PROBE_TILES * TILE_WIDTH)
+    entries = (weights * rng.choice([-1.0, 1.0], levels.size))[:, None]
+    for tile in np.arange(PROBE_TILES * TILE_WIDTH).reshape(PROBE_TILES, -1):
+        probes = entries * (probe_numbers == tile)
+        images = diagonal[:, None] * probes
+        images[levels.core_indices] = core @ probes[levels.core_indices]
+        for moment, pair in zip(moments, [(probes, probes), (probes, images), (images, images)], strict=True):
+            add_level_products(np.hstack(pair), levels.tuples, levels.rotations, moment)
+    return moments

@@ -1,0 +1,135 @@
+"""Lower an MMF's error with its tuples fixed: limited-memory BFGS over the angles of all levels at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from distmmf.linalg.streaming import Pass, pass_in_memory
+from distmmf.mmf.refine.curvature import inverse_curvature
+from distmmf.mmf.refine.residual import Basis, kept_part, missed_by_row, unit_scale
+
+State = dict[str, np.ndarray]
+"""Where a descent stands, as plain arrays that a checkpoint can hold."""
+
+HISTORY = 6
+STEPS_PER_CURVATURE = 32
+# Below this relative error, float32 cannot tell a good step from a bad one.
+LEAST_SINGLE_PRECISION_ERROR = 1e-3
+# Once steps promise less than this share of the squared error, the descent has ended.
+LEAST_GAIN = 1e-7
+
+
+def working_dtype(relative_error: float) -> type:
+    """The fastest dtype that resolves changes in this error."""
+    return np.float32 if relative_error >= LEAST_SINGLE_PRECISION_ERROR else np.float64
+
+
+class Descent:
+    """Each step makes two passes over the matrix, and is taken only if it lowers the error."""
+
+    def __init__(self, levels: Basis, over_matrix: Pass) -> None:
+        self._levels, self._over_matrix = levels, over_matrix
+        self._upper = (slice(None), *np.triu_indices(levels.tuples.shape[1], 1))
+
+    def start(self, rotations: np.ndarray) -> State:
+        state = self._evaluate(rotations)
+        history = np.empty((0, *state["gradient"].shape), np.float32)
+        # Each level's Newton step ignores those of the levels that share its rows, and together they overshoot.
+        length = np.array([min(0.7, 2 / rotations.shape[1])])
+        return state | {"steps": history, "changes": history, "length": length}
+
+    def advance(self, state: State, steps: int) -> State:
+        """The state after this many trial steps, or fewer if there is nothing left to gain."""
+        for count in range(steps):
+            if count % STEPS_PER_CURVATURE == 0:
+                newton = self._newton(state)
+            step = _direction(state, newton)
+            slope = _inner(state["gradient"], step)
+            if not -slope > LEAST_GAIN * state["error"][0]:
+                break
+            trial = self._evaluate(_turned(state["rotations"], self._skew(step)))
+            rise = trial["error"][0] - state["error"][0]
+            if rise < 0:
+                state = _remember(state | trial, step, trial["gradient"] - state["gradient"])
+            else:
+                # To the minimum of the parabola through what is known.
+                state = state | {"length": state["length"] * max(0.1, slope / (2 * (slope - rise)))}
+        return state
+
+    def _newton(self, state: State) -> Callable[[np.ndarray], np.ndarray]:
+        levels = replace(self._levels, rotations=state["rotations"])
+        inverse = inverse_curvature(levels, state["diagonal"], state["core"])
+        return lambda angles: inverse(self._skew(angles))[self._upper]
+
+    def _evaluate(self, rotations: np.ndarray) -> State:
+        dtype = self._levels.rotations.dtype
+        levels = replace(self._levels, rotations=rotations.astype(dtype))
+        diagonal, core = self._over_matrix("Refining", kept_part, levels)
+        kept = (part.astype(dtype) for part in (diagonal, core))
+        squares, gradient = self._over_matrix("Refining", missed_by_row, levels, *kept, True)
+        return {
+            "rotations": rotations,
+            "diagonal": diagonal,
+            "core": core,
+            "error": squares.sum(keepdims=True),
+            "gradient": 2 * gradient[self._upper],
+        }
+
+    def _skew(self, angles: np.ndarray) -> np.ndarray:
+        upper = np.zeros(self._levels.rotations.shape)
+        upper[self._upper] = angles
+        return upper - upper.mT
+
+
+def _inner(a: np.ndarray, b: np.ndarray) -> float:
+    # BLAS would split the sum by its threads, and the result would depend on the machine's cores.
+    return float(np.einsum("ij,ij->", a, b, dtype=np.float64))
+
+
+def _direction(state: State, newton: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The two-loop recursion."""
+    history = [(s, y, _inner(s, y)) for s, y in zip(state["steps"], state["changes"], strict=True)]
+    direction, weights = -state["gradient"], []
+    for step, change, product in reversed(history):
+        weights.append(_inner(step, direction) / product)
+        direction -= weights[-1] * change.astype(np.float64)
+    direction = newton(direction)
+    if history:
+        _, change, product = history[-1]
+        direction *= product / _inner(change, newton(change))
+    else:
+        direction /= 2
+    for (step, change, product), weight in zip(history, reversed(weights), strict=True):
+        direction += (weight - _inner(change, direction) / product) * step.astype(np.float64)
+    return state["length"] * direction
+
+
+def _remember(state: State, step: np.ndarray, change: np.ndarray) -> State:
+    step, change = step.astype(np.float32), change.astype(np.float32)
+    if not _inner(step, change) > 0:
+        return state | {"length": np.minimum(2 * state["length"], 1)}
+    return state | {
+        "steps": np.concatenate([state["steps"][1 - HISTORY :], step[None]]),
+        "changes": np.concatenate([state["changes"][1 - HISTORY :], change[None]]),
+        "length": np.ones(1),
+    }
+
+
+def _turned(rotations: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    """Cayley's transform: orthogonal for any skew turn, and the identity in the padding."""
+    return np.linalg.solve(np.eye(turns.shape[1]) - turns / 2, rotations + turns @ rotations / 2)
+
+
+def refit_rotations(
+    matrix: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, steps: int, relative_error: float = 0.0
+) -> np.ndarray:
+    """Better rotations for a symmetric matrix in memory. Given about its present error, it may work in float32."""
+    if not len(tuples):
+        return rotations
+    scale = unit_scale(max(matrix.max(), -matrix.min()))
+    levels = Basis(np.array(tuples), rotations.astype(working_dtype(relative_error)), len(matrix), scale)
+    descent = Descent(levels, pass_in_memory(matrix))
+    return descent.advance(descent.start(rotations), steps)["rotations"]

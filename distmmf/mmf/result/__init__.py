@@ -1,0 +1,1 @@
+"""The result of a factorization: its arrays, its operator and its stored form."""

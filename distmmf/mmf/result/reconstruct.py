@@ -1,0 +1,81 @@
+"""The entries of `QᵀHQ`, in memory, lazily, or in a Zarr array."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+import psutil
+from numpy.typing import DTypeLike
+from scipy.sparse.linalg import LinearOperator
+
+from distmmf.errors import InputError, TooLargeError
+from distmmf.linalg.operands import TILE_WIDTH
+
+if TYPE_CHECKING:
+    import dask.array
+
+STRIP_BYTES = 64 * 2**20
+CHUNK_ENTRIES = 2**20
+
+
+def _strip(operator: LinearOperator, start: int, stop: int) -> np.ndarray:
+    """Rows `start:stop`, which by symmetry are the products with those unit vectors."""
+    size = operator.shape[0]
+    strip = np.empty((stop - start, size))
+    for first in range(start, stop, TILE_WIDTH):
+        count = min(TILE_WIDTH, stop - first)
+        strip[first - start :][:count] = (operator @ np.eye(size, count, -first, np.int8)).T
+    return strip
+
+
+def to_dense(operator: LinearOperator) -> np.ndarray:
+    size = operator.shape[0]
+    if 8 * size**2 > psutil.virtual_memory().available:
+        raise TooLargeError(
+            f"A dense {size:,} × {size:,} matrix needs {8 * size**2 / 1e9:,.1f} GB, more than is free; "
+            "use to_dask or to_zarr."
+        )
+    return _strip(operator, 0, size)
+
+
+def to_dask(operator: LinearOperator, rows: int | None) -> dask.array.Array:
+    import dask
+    import dask.array
+
+    size = operator.shape[0]
+    if rows is None:
+        rows = min(max(STRIP_BYTES // (8 * size), 1), 1024)
+    if rows < 1:
+        raise InputError(f"A strip needs at least one row, not {rows}.")
+    # As a task's argument the operator is in the graph once, not once for each strip.
+    shared = dask.delayed(operator, traverse=False)
+    name = f"reconstruct-{shared.key}-{rows}"
+    bounds = [(start, min(start + rows, size)) for start in range(0, size, rows)]
+    graph = {(name, index, 0): (_strip, shared.key, *bound) for index, bound in enumerate(bounds)}
+    chunks = tuple(stop - start for start, stop in bounds), (size,)
+    return dask.array.Array({**shared.dask, **graph}, name, chunks, meta=np.empty((0, 0)))
+
+
+def to_zarr(operator: LinearOperator, store: str | os.PathLike[str], dtype: DTypeLike) -> None:
+    import fsspec
+    import zarr
+
+    if np.dtype(dtype).kind != "f":
+        raise InputError(f"The entries need a floating-point dtype, not {np.dtype(dtype)}.")
+    filesystem, path = fsspec.url_to_fs(os.fspath(store))
+    if filesystem.exists(path):
+        raise InputError(f"{path} exists already; remove it or choose another name.")
+    strips = to_dask(operator, None).astype(dtype)
+    # A strip is a whole row of chunks, so no two tasks write to the same one.
+    height, size = strips.chunksize
+    target = zarr.create_array(
+        filesystem.unstrip_protocol(path) if "://" in os.fspath(store) else path,
+        shape=strips.shape,
+        chunks=(height, min(size, CHUNK_ENTRIES // height)),
+        dtype=strips.dtype,
+        fill_value=np.nan,
+        dimension_names=("row", "column"),
+    )
+    strips.store(target, lock=False)

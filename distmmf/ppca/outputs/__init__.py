@@ -1,0 +1,1 @@
+"""What a model says of a table, in memory or written out."""

@@ -1,0 +1,50 @@
+"""A wide table too large to hold: the same reduction over blocks of columns, then a pass for the axes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distmmf.ppca.passes import Passes
+from distmmf.ppca.solvers.spectrum import Spectrum
+from distmmf.ppca.solvers.summary import Summary, contrasts, fill_gaps, root_of, summarize
+
+
+class Columns(NamedTuple):
+    """Of n rows and some columns."""
+
+    observed: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray
+    root: np.ndarray
+    """Of the transposed centred columns: at most (n − 1, n − 1)."""
+
+
+def survey_columns(columns: Passes) -> tuple[Summary, Spectrum]:
+    samples = columns.source.shape[0]
+    found = columns.once(
+        "columns", Columns, lambda: columns.reduce("columns", "Reducing", Columns, _summarize, _join)
+    )
+
+    def project(left: np.ndarray) -> np.ndarray:
+        return np.hstack(columns.map("Projecting", _project, left))[:, found.observed > 0]
+
+    summary = Summary(np.asarray(samples), found.observed, found.mean, found.squares, np.empty((0, 0)))
+    return summary, Spectrum.of_columns(found.root, samples, project)
+
+
+def _summarize(block: np.ndarray, origin: tuple[int, int]) -> Columns:
+    summary = summarize(block, origin, with_root=False)
+    return Columns(summary.observed, summary.mean, summary.squares, root_of(contrasts(block).T))
+
+
+def _join(first: Columns, second: Columns) -> Columns:
+    joined = Columns(*map(np.concatenate, zip(first, second, strict=True)))
+    return joined._replace(root=root_of(joined.root))
+
+
+def _project(block: np.ndarray, origin: tuple[int, int], left: np.ndarray) -> np.ndarray:
+    if np.isnan(block).any():
+        fill_gaps(block, origin)
+    return left @ contrasts(block)

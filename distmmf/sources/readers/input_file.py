@@ -1,0 +1,86 @@
+"""A file that a user has named, local or remote, perhaps compressed."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path, PurePosixPath
+from types import ModuleType
+from typing import IO, Any
+
+from distmmf.errors import InputError
+from distmmf.sources.readers.byte_ranges import file_mark
+from distmmf.store.folder import open_folder
+
+_DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+_GREATEST_RATIO = 2000
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """An absolute path or a URL without credentials, and what messages call it."""
+
+    url: str
+    name: str
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> InputFile:
+        given = os.fspath(location)
+        url = open_folder(given).url
+        # A link keeps its own name, whose ending tells the format.
+        path = Path(given.removeprefix("file://")).expanduser()
+        return cls(
+            url if "://" in url or not path.is_file() else str(path.parent.resolve() / path.name), given
+        )
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def decompressor(self) -> str | None:
+        return _DECOMPRESSORS.get(PurePosixPath(self.url).suffix.lower())
+
+    @property
+    def suffix(self) -> str:
+        """The ending that tells the format, in lower case."""
+        path = PurePosixPath(self.url.lower())
+        return (path.with_suffix("") if self.decompressor else path).suffix
+
+    def most_bytes(self) -> int:
+        """The most that the file can hold, against which to check what its header claims."""
+        return file_mark(self.url)[0] * (_GREATEST_RATIO if self.decompressor else 1)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with ExitStack() as stack:
+            if self.is_local:
+                stream: Any = stack.enter_context(Path(self.url).open("rb"))
+            else:
+                from fsspec import url_to_fs
+
+                filesystem, path = url_to_fs(self.url, use_listings_cache=False)
+                stream = stack.enter_context(filesystem.open(path, "rb", block_size=2**22))
+            if self.decompressor:
+                stream = stack.enter_context(import_module(self.decompressor).open(stream))
+            yield stream
+
+    @contextmanager
+    def open_text(self, encoding: str) -> Iterator[IO[str]]:
+        with self.open() as stream, io.TextIOWrapper(stream, encoding) as text:  # type: ignore[type-var]
+            yield text
+
+
+def require(module: str, extra: str, name: str) -> ModuleType:
+    """The library for a rarer format."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(
+            f'reading {name} needs {module}; run pip install {module}, or pip install ".[{extra}]" in the '
+            "distmmf folder"
+        ) from None

@@ -1,0 +1,1 @@
+"""Readers of delimited text, edge lists and workbooks."""
