@@ -19,7 +19,7 @@ from scipy.sparse.csgraph import laplacian as scipy_laplacian
 import distmmf
 from benchmarks.harness import Row, run_command, timed
 from distmmf.jobs.job import Job, run_job
-from distmmf.runtime import buffer
+from distmmf.runtime import workspace
 from distmmf.sources import Panels, open_panels
 
 
@@ -36,7 +36,7 @@ def _beside(case: str, ours: Callable, peer: str, theirs: Callable) -> Row:
 
 
 def _sum_panel(index: int, panels: Panels) -> float:
-    return panels.read(index, buffer("panel", (panels.size, panels.width), panels.dtype)).sum()
+    return panels.read(index, workspace((panels.size, panels.width), panels.dtype)).sum()
 
 
 def _panel_pass(path: Path) -> float:

@@ -12,6 +12,7 @@ from llvmlite.binding import get_host_cpu_features
 
 from distmmf.kernels.jit import strict_kernel
 from distmmf.kernels.lanes import load, multiply_add, store, zeros
+from distmmf.kernels.memory import aligned_zeros
 
 _TILE_ROWS = 96
 _LANES = 8
@@ -28,17 +29,11 @@ def shifted_products(block: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, 
     width = block.shape[1]
     # The extra lanes keep a power of two from mapping every row to the same cache sets.
     stride = -(-width // _PATCH_COLUMNS) * _PATCH_COLUMNS + _LANES
-    tile, gram = _aligned_zeros(_TILE_ROWS, stride), _aligned_zeros(stride, stride)
+    tile, gram = aligned_zeros((_TILE_ROWS, stride), float), aligned_zeros((stride, stride), float)
     total = np.zeros(width)
     _accumulate(block, shift, tile, gram, total)
     lower = np.tril(gram[:width, :width])
     return lower + np.tril(lower, -1).T, total
-
-
-def _aligned_zeros(rows: int, stride: int) -> np.ndarray:
-    memory = np.zeros(rows * stride + _LANES)
-    start = -memory.ctypes.data // 8 % _LANES
-    return memory[start : start + rows * stride].reshape(rows, stride)
 
 
 @strict_kernel

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from distmmf.jobs.job import Job, run_job
-from distmmf.runtime import buffer, progress, require_memory
+from distmmf.runtime import progress, require_memory, workspace
 from distmmf.runtime.memory import panel_budget
 from distmmf.sources import Panels, Source, check_absent_chunks, open_panels, require_unchanged
 from distmmf.sources.arrays import ArraySource
@@ -81,7 +81,7 @@ def _visit(
     index, span, numbers = block
     if isinstance(reader, Source):
         return function(numbers, reader.read_sparse(span).T, *shared)
-    panel = reader.read(index, buffer("panel", (reader.size, reader.width), reader.dtype))
+    panel = reader.read(index, workspace((reader.size, reader.width), reader.dtype))
     return function(numbers, panel, *shared)
 
 

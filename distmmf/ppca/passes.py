@@ -36,7 +36,7 @@ class _Work:
     def __call__(self, span: slice) -> Any:
         whole = slice(0, self.source.shape[1 - self.axis])
         rows, columns = (span, whole) if self.axis == 0 else (whole, span)
-        block = read_reused(self.source, rows, columns, "table block")
+        block = read_reused(self.source, rows, columns)
         return self.function(block, (rows.start, columns.start), *self.shared)
 
 

@@ -10,9 +10,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from distmmf.runtime import progress
-from distmmf.runtime.buffers import release_buffers
 from distmmf.runtime.memory import parse_bytes
 from distmmf.runtime.threads import Threads
+from distmmf.runtime.workspaces import release_workspaces
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -113,9 +113,9 @@ class Runner:
         self.timings[label] = self.timings.get(label, 0.0) + time.perf_counter() - started
 
     def close(self) -> None:
-        """Free the threads, and the buffers here and on the workers."""
+        """Free the threads, and the workspaces here and on the workers."""
         self._backend.close()
-        release_buffers()
+        release_workspaces()
 
     def __enter__(self) -> Self:
         return self

@@ -21,10 +21,10 @@ from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from distmmf.errors import TryAgainError
-from distmmf.runtime.buffers import release_buffers
 from distmmf.runtime.memory import machine_memory, task_memory
 from distmmf.runtime.native import keep_freed_memory, single_threaded_blas
 from distmmf.runtime.progress import Advance, log
+from distmmf.runtime.workspaces import release_workspaces
 
 DEFAULT_TIMEOUT = 600
 _INLINE_BYTES = 32_000
@@ -63,7 +63,7 @@ def _run_batch(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
 
 
 def _restore_worker() -> None:
-    release_buffers()
+    release_workspaces()
     keep_freed_memory(False)
 
 

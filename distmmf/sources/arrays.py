@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.runtime import buffer
+from distmmf.runtime import workspace
 from distmmf.sources.protocol import Source, digest, working_dtype
 from distmmf.sources.staging import SENT_BYTES, Block, StagedSource, block_shape, stage
 
@@ -86,7 +86,7 @@ class GridSource(Source):
         if self._sample_axis == 0 and prod(shape) == out.size:
             self._fill(tuple(box), out.reshape(shape))
         else:
-            values = buffer("grid box", shape, self.dtype)
+            values = workspace(shape, self.dtype)
             self._fill(tuple(box), values)
             flat = np.moveaxis(values, self._sample_axis, 0).reshape(len(out), -1)
             out[...] = flat[:, columns.start % inner :][:, : out.shape[1]]

@@ -205,7 +205,7 @@ def _write_block(block: Block, source: Source, url: str) -> None:
 
     array = zarr.open_array(url, mode="r+").with_config({"write_empty_chunks": True})
     (rows, columns), inner = block, prod(array.shape[2:])
-    values = read_reused(source, rows, columns, "converted block")
+    values = read_reused(source, rows, columns)
     array[rows, columns.start // inner : columns.stop // inner] = values.reshape(
         len(values), -1, *array.shape[2:]
     )

@@ -79,9 +79,7 @@ class Panels:
         for band in spans(stop - start, height):
             for columns in spans(self.size, width):
                 rows = slice(start + band.start, start + band.stop)
-                transpose_into(
-                    read_reused(self.source, rows, columns, "panel band"), panel[columns], band.start
-                )
+                transpose_into(read_reused(self.source, rows, columns), panel[columns], band.start)
         return panel
 
 

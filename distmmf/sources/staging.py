@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from distmmf.runtime import buffer
+from distmmf.runtime import workspace
 from distmmf.sources.protocol import Source, digest, require_unchanged, spans
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class StagedSource(Source):
                 max(row_offset, 0) : row_offset + shape[0], max(column_offset, 0) : column_offset + shape[1]
             ]
             direct = target.shape == shape and target.flags.c_contiguous
-            tile = target if direct else buffer("staged tile", shape, self.dtype)
+            tile = target if direct else workspace(shape, self.dtype)
             tile = self._scratch.read(self._file(top, left), str(left), out=tile)
             if tile is not target:
                 inside = tile[max(-row_offset, 0) :, max(-column_offset, 0) :]
@@ -112,12 +112,12 @@ def stage(source: Source, job: Job, *, tile_width: int | None = None, on_driver:
     return staged
 
 
-def read_reused(source: Source, rows: slice, columns: slice, buffer_name: str) -> np.ndarray:
-    """A block in this thread's buffer of that name. The slices lie within the source."""
+def read_reused(source: Source, rows: slice, columns: slice) -> np.ndarray:
+    """A block in a workspace. The slices lie within the source."""
     shape = (rows.stop - rows.start, columns.stop - columns.start)
-    return source.read(rows, columns, buffer(buffer_name, shape, source.dtype))
+    return source.read(rows, columns, workspace(shape, source.dtype))
 
 
 def _copy_block(block: Block, source: Source, staged: StagedSource) -> dict[str, np.ndarray]:
-    staged.write(block, read_reused(source, *block, "staged block"))
+    staged.write(block, read_reused(source, *block))
     return {}

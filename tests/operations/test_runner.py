@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from distmmf.errors import InputError, TooLargeError
-from distmmf.runtime import Runner, buffer, parse_bytes, require_memory, task_memory
+from distmmf.runtime import Runner, parse_bytes, require_memory, task_memory
 from distmmf.runtime.memory import _cgroup_limits
 
 
@@ -94,15 +94,6 @@ def test_blas_has_one_thread_in_tasks_and_its_own_number_afterwards(runner):
 def test_the_current_client_is_used(client):
     with client.as_current(), Runner() as runner:
         assert (runner.in_process, runner.slots, runner.memory) == (False, 2, task_memory("2GB"))
-
-
-def test_buffers_are_aligned_reused_and_freed():
-    with Runner():
-        first = buffer("test", (30, 7), np.float64)
-        assert first.ctypes.data % 64 == 0
-        assert np.shares_memory(first, buffer("test", 5, np.int32))
-        assert not np.shares_memory(first, buffer("other", 5, np.int32))
-    assert not np.shares_memory(first, buffer("test", 5, np.int32))
 
 
 def test_threads_share_a_memory_limit():

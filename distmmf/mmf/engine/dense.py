@@ -18,7 +18,7 @@ from distmmf.mmf.engine.active import Blocks, Compression, Stage, even_groups
 from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.survey import NEIGHBOURS, Survey, probe_vectors
-from distmmf.runtime import buffer
+from distmmf.runtime import workspace
 
 SKETCH_SIZE = 1024
 """The columns outside a branch are summed into so many, with random signs. That leaves `vᵀGv` right to 4% for
@@ -38,7 +38,7 @@ class ColumnPanels(Protocol):
 def read_panel(panels: ColumnPanels, index: int) -> np.ndarray:
     """A panel, in this thread's buffer."""
     start, stop = panels.bounds[index]
-    return panels.read(index, buffer("panel", (panels.size, stop - start), panels.dtype))
+    return panels.read(index, workspace((panels.size, stop - start), panels.dtype))
 
 
 @dataclass
@@ -138,7 +138,7 @@ def _gather_panel(
     panel, (start, stop) = read_panel(panels, index), panels.bounds[index]
     columns = np.argsort(routing.place_of[start:stop])
     edges = np.searchsorted(routing.place_of[start + columns], routing.branch_edges)
-    sketch = buffer("sketch", (min(SKETCH_SIZE, len(panel)), stop - start), panel.dtype)
+    sketch = workspace((min(SKETCH_SIZE, len(panel)), stop - start), panel.dtype)
     lines = np.zeros((stop - start, BRANCH_SIZE + len(sketch)), panel.dtype)
     for branch in np.flatnonzero(np.diff(edges)).tolist():
         own = slice(edges[branch], edges[branch + 1])
@@ -147,7 +147,7 @@ def _gather_panel(
     random = np.random.default_rng(seed)
     signs = random.choice(np.array([-1, 1], panel.dtype), len(panel))
     sketch_panel(panel, random.permutation(len(panel)), signs, sketch)
-    by_column = buffer("transposed", sketch.T.shape, panel.dtype)
+    by_column = workspace(sketch.T.shape, panel.dtype)
     transpose_block(sketch, by_column, 0)
     lines[:, BRANCH_SIZE:] = by_column[columns]
 
@@ -183,7 +183,7 @@ def _rotate_panel(
         for group in compression.routing.groups:
             errors.append(_rotate_and_measure(panel, column_branch, compression, group))
             kept = _take_rows(panel, compression.survivors.rows[compression.survivors.span(group)])
-            piece = buffer("transposed", kept.T.shape, panel.dtype)
+            piece = workspace(kept.T.shape, panel.dtype)
             transpose_block(kept, piece, 0)
             yield str(group), piece
 
@@ -197,7 +197,7 @@ def _rotate_group(
     """Collect a group's surviving columns, rotate their rows, and write and survey the next matrix's panel."""
     routing, survivors = compression.routing, compression.survivors
     column_branch = routing.branch_of[survivors.rows[survivors.span(group)]]
-    panel = buffer("panel", (len(routing.rows), len(column_branch)), result.dtype)
+    panel = workspace((len(routing.rows), len(column_branch)), result.dtype)
     for index, (start, stop) in enumerate(bounds):
         result.scratch.read(f"{halfway}/{index}", str(group), panel[start:stop])
     error = sum(_rotate_and_measure(panel, column_branch, compression, other) for other in routing.groups)
@@ -217,6 +217,4 @@ def _rotate_and_measure(
 
 
 def _take_rows(panel: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return np.take(
-        panel, rows, axis=0, mode="clip", out=buffer("kept", (len(rows), panel.shape[1]), panel.dtype)
-    )
+    return np.take(panel, rows, axis=0, mode="clip", out=workspace((len(rows), panel.shape[1]), panel.dtype))

@@ -21,7 +21,7 @@ from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.shuffle import Sent, joined, send
 from distmmf.mmf.engine.survey import NEIGHBOURS, Survey, probe_vectors
-from distmmf.runtime import buffer
+from distmmf.runtime import workspace
 
 SURVIVING_SHARE = 0.5
 DENSE_SHARE = 1 / 12
@@ -225,8 +225,8 @@ class _Rotation:
             compression.routing.within(branch, compression.tuples[levels]),
             compression.rotations[levels],
         )
-        tile = buffer("tile", (len(new_row), TILE_WIDTH), np.float64)
-        out = buffer("entries", 16 * BRANCH_SIZE * TILE_WIDTH, ENTRY)
+        tile = workspace((len(new_row), TILE_WIDTH), np.float64)
+        out = workspace(16 * BRANCH_SIZE * TILE_WIDTH, ENTRY)
         while len(entries):
             read, written, squares = rotate_entries(
                 entries, tuples, rotations, new_row, self.column_branch, branch, tile, out

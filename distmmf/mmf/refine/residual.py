@@ -22,7 +22,7 @@ from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.linalg.streaming import Pass, Stream, Sums
 from distmmf.mmf.graph.hierarchy import hierarchy
 from distmmf.mmf.result.factorization import Factorization
-from distmmf.runtime import buffer
+from distmmf.runtime import workspace
 from distmmf.sources import Source
 from distmmf.sources.protocol import spans
 
@@ -91,8 +91,9 @@ def _rotated_tiles(numbers: np.ndarray, columns: Any, levels: Basis) -> Iterator
 
 def _dense_tiles(numbers: np.ndarray, columns: np.ndarray, levels: Basis) -> Iterator[_Tile]:
     rows = np.arange(levels.size)
+    room = workspace(levels.size * 2 * TILE_WIDTH, levels.rotations.dtype)
     for span in spans(columns.shape[1], TILE_WIDTH):
-        pair = buffer("pair", (levels.size, 2 * (span.stop - span.start)), levels.rotations.dtype)
+        pair = room[: levels.size * 2 * (span.stop - span.start)].reshape(levels.size, -1)
         fill_pair(pair, columns, span.start, numbers[span.start], levels.scale)
         yield _Tile(pair, rows, slice(None), levels.tuples, levels.rotations, levels.core_indices)
 
@@ -111,7 +112,7 @@ def _sparse_tiles(numbers: np.ndarray, columns: Any, levels: Basis) -> Iterator[
         tuples = levels.tuples[met]
         rows = np.concatenate([levels.core_indices, tuples[:, 0]])
         positions[rows] = np.arange(len(rows))
-        pair = buffer("pair", (len(rows), 2 * width), levels.rotations.dtype)
+        pair = workspace((len(rows), 2 * width), levels.rotations.dtype)
         pair.fill(0)
         entry_columns = np.repeat(np.arange(width), np.diff(pointers))
         pair[positions[columns.indices[entries]], entry_columns] = columns.data[entries] * levels.scale

@@ -89,7 +89,7 @@ class Standardized(Measured):
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
         mean, scale = self.measured
-        block = read_reused(self.base, columns, rows, "table block")
+        block = read_reused(self.base, columns, rows)
         if out.size < 2**18:
             out[...] = ((block - mean[rows]) * scale[rows]).T
         else:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from distmmf.runtime import buffer
+from distmmf.runtime import workspace
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.derived.moments import sum_over
 from distmmf.sources.protocol import Source, spans
@@ -53,20 +53,18 @@ class Gram(View):
         factor = self.base
         height = factor.chunks[0] * max(1, _BAND_ROWS // factor.chunks[0])
         for samples in spans(factor.shape[1], _depth(factor, max(height, out.shape[1]))):
-            right = factor.read(columns, samples, self._room("gram right", columns, samples))
+            right = factor.read(columns, samples, self._room(columns, samples))
             for band in spans(len(out), height):
                 band_rows = slice(rows.start + band.start, rows.start + band.stop)
-                left = factor.read(band_rows, samples, self._room("gram left", band_rows, samples))
+                left = factor.read(band_rows, samples, self._room(band_rows, samples))
                 if samples.start:
-                    out[band] += np.matmul(
-                        left, right.T, out=buffer("gram part", out[band].shape, self.dtype)
-                    )
+                    out[band] += np.matmul(left, right.T, out=workspace(out[band].shape, self.dtype))
                 else:
                     np.matmul(left, right.T, out=out[band])
         return out
 
-    def _room(self, name: str, rows: slice, samples: slice) -> np.ndarray:
-        return buffer(name, (rows.stop - rows.start, samples.stop - samples.start), self.dtype)
+    def _room(self, rows: slice, samples: slice) -> np.ndarray:
+        return workspace((rows.stop - rows.start, samples.stop - samples.start), self.dtype)
 
 
 def _depth(factor: Source, height: int) -> int:
@@ -77,8 +75,6 @@ def _depth(factor: Source, height: int) -> int:
 def _summed_products(group: slice, factor: Source, step: int) -> np.ndarray:
     total = np.zeros((factor.shape[0], factor.shape[0]))
     for start in range(group.start, group.stop, step):
-        block = read_reused(
-            factor, slice(0, len(total)), slice(start, min(start + step, group.stop)), "gram left"
-        )
+        block = read_reused(factor, slice(0, len(total)), slice(start, min(start + step, group.stop)))
         total += block @ block.T
     return total

@@ -109,7 +109,7 @@ class DenseLaplacian(Measured):
 def _degrees(rows: slice, graph: Source) -> list[np.ndarray]:
     degrees = np.zeros(rows.stop - rows.start)
     for columns in column_blocks(graph):
-        block, nodes = read_reused(graph, rows, columns, "graph block"), shared_indices(rows, columns)
+        block, nodes = read_reused(graph, rows, columns), shared_indices(rows, columns)
         block[nodes - rows.start, nodes - columns.start] = 0
         if not (is_weight := _is_weight(block)).all():
             row, column = divmod(int(is_weight.argmin()), block.shape[1])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.runtime import buffer
+from distmmf.runtime import workspace
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.protocol import Source, describe_entry, spans
 from distmmf.sources.staging import SENT_BYTES, block_shape, read_reused
@@ -87,7 +87,7 @@ def measure_columns(table: Source, job: Job | None, gap_remedy: str | None) -> M
 def _strip_moments(rows: slice, table: Source, gap_remedy: str | None) -> Moments:
     parts = []
     for columns in column_blocks(table):
-        block = read_reused(table, rows, columns, "table block")
+        block = read_reused(table, rows, columns)
         finite = np.isfinite(block)
         is_whole = finite.all()
         if not is_whole and (refused := ~finite if gap_remedy else np.isinf(block)).any():
@@ -98,9 +98,7 @@ def _strip_moments(rows: slice, table: Source, gap_remedy: str | None) -> Moment
             raise InputError(f"{table.name} has a gap at {place}; {gap_remedy}")
         # Measured from one of its own values, a constant column has exactly no spread.
         origin = block[0] if is_whole else np.nan_to_num(np.fmax.reduce(block))
-        values = np.subtract(
-            block, origin, out=buffer("table values", block.shape, np.float64), dtype=np.float64
-        )
+        values = np.subtract(block, origin, out=workspace(block.shape, np.float64), dtype=np.float64)
         count = np.full(block.shape[1], len(block)) if is_whole else finite.sum(axis=0)
         if not is_whole:
             values[~finite] = 0

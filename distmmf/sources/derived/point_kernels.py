@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from distmmf.errors import InputError
-from distmmf.runtime import buffer
+from distmmf.runtime import workspace
 from distmmf.sources.derived.gram import Gram
 from distmmf.sources.derived.moments import Measured, column_blocks, measure_columns, row_strips, sum_over
 from distmmf.sources.objects import is_instance
@@ -95,7 +95,7 @@ class Vectors(Measured):
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
         lengths = self.measured[rows, None]
-        return np.divide(read_reused(self.base, rows, columns, "table block"), lengths, out=out)
+        return np.divide(read_reused(self.base, rows, columns), lengths, out=out)
 
     def _measure(self, job: Job | None) -> np.ndarray:
         measure_columns(self.base, job, _GAP_REMEDY)
@@ -135,15 +135,15 @@ class RadialKernel(Measured):
                 if len(by_axis) <= _MOST_COORDINATES_BY_DIFFERENCES:
                     radial.distances_by_differences(left, by_axis, block)
                 else:
-                    products = np.matmul(left, by_axis, out=buffer("kernel products", block.shape, float))
+                    products = np.matmul(left, by_axis, out=workspace(block.shape, float))
                     radial.distances_by_products(products, left, right, norms, block)
                 radial.apply_profile(block.reshape(-1), profile)
         return out
 
     def _points(self, rows: slice, buffer_name: str) -> np.ndarray:
         centre, length_scale = self.measured
-        block = read_reused(self.base, rows, slice(0, self.base.shape[1]), "table block")
-        points = np.subtract(block, centre, out=buffer(buffer_name, block.shape, np.float64))
+        block = read_reused(self.base, rows, slice(0, self.base.shape[1]))
+        points = np.subtract(block, centre, out=workspace(block.shape, np.float64))
         points *= _PROFILES[self._nu][0] / length_scale
         return points
 
@@ -171,7 +171,7 @@ class RadialKernel(Measured):
 def _lengths(rows: slice, table: Source) -> list[np.ndarray]:
     squares = np.zeros(rows.stop - rows.start)
     for columns in column_blocks(table):
-        block = read_reused(table, rows, columns, "table block")
+        block = read_reused(table, rows, columns)
         squares += np.einsum("ij,ij->i", block, block, dtype=np.float64)
     return [np.sqrt(squares)]
 

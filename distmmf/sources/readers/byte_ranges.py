@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distmmf.runtime import buffer
+from distmmf.runtime import workspace
 from distmmf.sources.arrays import Box
 from distmmf.sources.protocol import digest, spans
 
@@ -65,7 +65,7 @@ class LocalFile:
                 self.read_box(offset + index * row_bytes, shape[1:], dtype, box[1:], row)
         else:
             for rows in spans(len(target), max(1, _BAND_BYTES // row_bytes)):
-                band = buffer("file band", (rows.stop - rows.start, *shape[1:]), dtype)
+                band = workspace((rows.stop - rows.start, *shape[1:]), dtype)
                 self.read_into(offset + rows.start * row_bytes, band)
                 target[rows] = band[(slice(None), *box[1:])]
 
@@ -124,7 +124,7 @@ class Files:
         with file:
             size = file.size()
             offset = max(0, size + extent.offset) if extent.offset < 0 else min(extent.offset, size)
-            data = buffer("file bytes", (min(extent.length or size, size - offset),), np.uint8)
+            data = workspace((min(extent.length or size, size - offset),), np.uint8)
             file.read_into(offset, data)
         return data
 

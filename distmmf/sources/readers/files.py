@@ -16,9 +16,9 @@ from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.text.edges import SUFFIXES
 
 _READERS = {
-    "csv": ("text", "read_text"),
-    "edges": ("text", "read_text"),
-    "excel": ("text", "read_excel"),
+    "csv": ("text.tables", "read_text"),
+    "edges": ("text.tables", "read_text"),
+    "excel": ("text.tables", "read_excel"),
     "hdf5": ("containers", "read_hdf5"),
     "mtx": ("binary", "read_matrix_market"),
     "netcdf3": ("containers", "read_classic_netcdf"),

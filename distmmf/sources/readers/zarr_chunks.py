@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.runtime import buffer
+from distmmf.runtime import workspace
 from distmmf.sources.arrays import Box
 from distmmf.sources.readers.byte_ranges import Extent, Files
 
@@ -186,9 +186,7 @@ class ChunkReader:
         for codec in form.codecs[:-1]:
             data = codec.decode(data)
         whole = self._c_order and target.shape == form.shape and target.dtype == form.dtype
-        chunk = (
-            target if whole and target.flags.c_contiguous else buffer("zarr chunk", form.shape, form.dtype)
-        )
+        chunk = target if whole and target.flags.c_contiguous else workspace(form.shape, form.dtype)
         if not (form.codecs and _decode_in_place(form.codecs[-1], data, chunk)):
             chunk = np.frombuffer(form.codecs[-1].decode(data) if form.codecs else data, form.dtype)
         if chunk is not target:
