@@ -15,11 +15,11 @@ from distmmf.errors import InputError
 from distmmf.sources.arrays import Box, GridSource
 from distmmf.sources.options import Options, Role
 from distmmf.sources.protocol import Source, digest
-from distmmf.sources.readers.binary import RawSource
 from distmmf.sources.readers.byte_ranges import file_mark
 from distmmf.sources.readers.compressed_rows import open_compressed, sparse_shape
 from distmmf.sources.readers.datasets import Variable, read_dataset
 from distmmf.sources.readers.input_file import InputFile, require
+from distmmf.sources.readers.numpy_files import RawSource
 from distmmf.sources.readers.zarr_array import ZarrSource
 
 Opener = Callable[[InputFile], AbstractContextManager[Any]]

@@ -20,11 +20,11 @@ _READERS = {
     "edges": ("text.tables", "read_text"),
     "excel": ("text.tables", "read_excel"),
     "hdf5": ("containers", "read_hdf5"),
-    "mtx": ("binary", "read_matrix_market"),
+    "mtx": ("matrix_market", "read_matrix_market"),
     "netcdf3": ("containers", "read_classic_netcdf"),
-    "npy": ("binary", "read_npy"),
-    "npz": ("binary", "read_npz"),
-    "parquet": ("binary", "read_parquet"),
+    "npy": ("numpy_files", "read_npy"),
+    "npz": ("numpy_files", "read_npz"),
+    "parquet": ("parquet", "read_parquet"),
     "zarr": ("containers", "read_zarr"),
 }
 _SIGNATURES = {b"\x89HDF": "hdf5", b"CDF\x01": "netcdf3", b"CDF\x02": "netcdf3", b"\x93NUMPY": "npy"}
