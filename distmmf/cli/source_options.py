@@ -133,9 +133,9 @@ def _opening(command: Command, decorators: list[Any], opener: str) -> Command:
     @wraps(command)
     def with_source(source: str | None, derived: str | None = None, **arguments: Any) -> Any:
         from distmmf import sources
-        from distmmf.sources.options import Options
+        from distmmf.sources.options import ReadOptions
 
-        own = [field.name for field in fields(Options)] + (
+        own = [field.name for field in fields(ReadOptions)] + (
             list(_APPLIES_TO) if opener != "open_table" else []
         )
         given = {name: value for name in own if (value := arguments.pop(name)) is not None}

@@ -19,7 +19,7 @@ from distmmf.sources.labels import (
     undecided_index,
     with_coordinates,
 )
-from distmmf.sources.options import Options, Role
+from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, working_dtype
 from distmmf.sources.readers.text.cells import names_an_index
 from distmmf.sources.readers.zarr_array import ZarrSource
@@ -29,7 +29,7 @@ from distmmf.sources.spill import IN_MEMORY_BYTES
 FIRST_CELLS = 200
 
 
-def open_object(data: Any, role: Role, options: Options) -> Source:
+def open_object(data: Any, role: Role, options: ReadOptions) -> Source:
     if is_instance(data, "xarray", "DataArray", "Dataset"):
         options.require_use("xarray", "an xarray object")
         return _from_xarray(data, options)
@@ -62,7 +62,7 @@ def open_object(data: Any, role: Role, options: Options) -> Source:
         from distmmf.sources.readers.files import open_file
 
         return open_file(
-            data.file.filename, "any", Options(variable=data.name, allow_absent=options.allow_absent)
+            data.file.filename, "any", ReadOptions(variable=data.name, allow_absent=options.allow_absent)
         )
     return _from_array(data, "the array", 0)
 
@@ -72,7 +72,7 @@ def frame_columns(
     kinds: list[str],
     first_cells: Callable[[int], Any],
     has_index: bool,
-    options: Options,
+    options: ReadOptions,
     name: str,
 ) -> tuple[int | None, list[int]]:
     """The column of labels and those of values, by their names, NumPy kinds and first cells."""
@@ -124,7 +124,7 @@ def _from_array(data: Any, name: str, sample_axis: int) -> Source:
     return DaskSource(data, name, sample_axis)
 
 
-def _from_xarray(data: Any, options: Options) -> Source:
+def _from_xarray(data: Any, options: ReadOptions) -> Source:
     from distmmf.sources.readers.datasets import choose_variable, decoded
 
     if hasattr(data, "data_vars"):
@@ -141,7 +141,7 @@ def _from_xarray(data: Any, options: Options) -> Source:
     )
 
 
-def _from_frame(frame: Any, options: Options) -> Source:
+def _from_frame(frame: Any, options: ReadOptions) -> Source:
     from pandas import RangeIndex
 
     name, kinds = "the DataFrame", [dtype.kind for dtype in frame.dtypes]

@@ -13,7 +13,7 @@ from distmmf.sources.absent import check_absent_table_chunks
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.labels import align_labels, as_labels, describe_labels, find_column, take_columns
 from distmmf.sources.objects import open_object
-from distmmf.sources.options import Options, Role
+from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.sparse import transposed
 from distmmf.sources.views import Decoded, Transposed
@@ -63,7 +63,7 @@ def open_matrix(source: Any, **options: Any) -> Source:
     Source
         What every function that takes a matrix accepts.
     """
-    return open_square(source, "matrix", Options(**options))
+    return open_square(source, "matrix", ReadOptions(**options))
 
 
 def open_table(source: Any, sample_dim: str | None = None, **options: Any) -> Source:
@@ -83,7 +83,7 @@ def open_table(source: Any, sample_dim: str | None = None, **options: Any) -> So
     Source
         What every function that takes a table accepts.
     """
-    table = open_source(source, "table", Options(sample_dim=sample_dim, **options))
+    table = open_source(source, "table", ReadOptions(sample_dim=sample_dim, **options))
     if not table.allow_absent and check_absent_table_chunks(table):
         table = table.replace(allow_absent=True)
     return table if isinstance(source, Source) else announce(table, "samples", "features")
@@ -91,11 +91,11 @@ def open_table(source: Any, sample_dim: str | None = None, **options: Any) -> So
 
 def open_any(source: Any, **options: Any) -> Source:
     """Open a matrix, table or edge list as it stands."""
-    opened = open_source(source, "any", Options(**options))
+    opened = open_source(source, "any", ReadOptions(**options))
     return opened if isinstance(source, Source) else announce(opened, "rows", "columns")
 
 
-def open_square(source: Any, role: Role, options: Options) -> Source:
+def open_square(source: Any, role: Role, options: ReadOptions) -> Source:
     matrix = open_source(source, role, options)
     rows, columns = matrix.shape
     if len(matrix.grid_shape) > 2:
@@ -114,7 +114,7 @@ def open_square(source: Any, role: Role, options: Options) -> Source:
     return matrix if isinstance(source, Source) else announce(matrix, "rows", "columns")
 
 
-def open_source(data: Any, role: Role, options: Options) -> Source:
+def open_source(data: Any, role: Role, options: ReadOptions) -> Source:
     """Any input as it stands, with the options that apply to every format."""
     if isinstance(data, Source):
         source = data
@@ -144,7 +144,7 @@ def announce(source: Source, rows: str, columns: str) -> Source:
     return source
 
 
-def _drop_columns(source: Source, options: Options) -> Source:
+def _drop_columns(source: Source, options: ReadOptions) -> Source:
     names = None if source.column_labels is None else list(map(str, source.column_labels))
     dropped = [find_column(each, names, source.shape[1], source.name) for each in options.drop]
     if not len(kept := np.delete(np.arange(source.shape[1]), dropped)):
@@ -152,7 +152,7 @@ def _drop_columns(source: Source, options: Options) -> Source:
     return take_columns(source, kept)
 
 
-def _relabel(source: Source, options: Options, is_square: bool) -> Source:
+def _relabel(source: Source, options: ReadOptions, is_square: bool) -> Source:
     labels = options.labels
     if isinstance(labels, str | os.PathLike):
         from distmmf.sources.readers.files import read_lines

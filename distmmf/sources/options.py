@@ -25,7 +25,7 @@ _APPLIES_TO = {
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     """How to read an input. None leaves the choice to the reader."""
 
     format: str | None = None
@@ -62,5 +62,5 @@ class Options:
         """Refuse an option that this kind of input would ignore."""
         for option, kinds in _APPLIES_TO.items():
             value = getattr(self, option)
-            if kind not in kinds and value is not False and value != getattr(Options, option):
+            if kind not in kinds and value is not False and value != getattr(ReadOptions, option):
                 raise InputError(f"--{option.replace('_', '-')} ({option}=) does not apply to {name}")

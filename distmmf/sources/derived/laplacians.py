@@ -13,7 +13,7 @@ from distmmf.sources.derived.gram import Gram
 from distmmf.sources.derived.moments import Measured, column_blocks, row_strips, sum_over
 from distmmf.sources.derived.point_kernels import RadialKernel
 from distmmf.sources.opening import open_square
-from distmmf.sources.options import Options
+from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import Source, describe_entry, shared_indices
 from distmmf.sources.sparse import SparseSource, in_memory, undirected
 from distmmf.sources.staging import read_reused
@@ -46,7 +46,7 @@ def laplacian(graph: Any, normalized: bool = False, *, symmetrize: bool = False,
     -------
     Source, shape (nodes, nodes)
     """
-    weights = open_square(graph, "graph", Options(**options))
+    weights = open_square(graph, "graph", ReadOptions(**options))
     check_absent_chunks(weights)
     name = f"the {'normalized ' if normalized else ''}Laplacian of {weights.name}"
     if weights.is_sparse:

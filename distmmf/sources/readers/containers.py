@@ -13,7 +13,7 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.arrays import Box, GridSource
-from distmmf.sources.options import Options, Role
+from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, digest
 from distmmf.sources.readers.byte_ranges import file_mark
 from distmmf.sources.readers.compressed_rows import open_compressed, sparse_shape
@@ -27,7 +27,7 @@ Opener = Callable[[InputFile], AbstractContextManager[Any]]
 _NETCDF_DEFAULT_FILL = 9.969209968386869e36
 
 
-def read_zarr(file: InputFile, role: Role, options: Options) -> Source:
+def read_zarr(file: InputFile, role: Role, options: ReadOptions) -> Source:
     import zarr
 
     # Consolidated metadata may be stale, but a web server offers nothing else.
@@ -35,7 +35,7 @@ def read_zarr(file: InputFile, role: Role, options: Options) -> Source:
     return read_zarr_node(node, file.name, options)
 
 
-def read_zarr_node(node: Any, name: str, options: Options) -> Source:
+def read_zarr_node(node: Any, name: str, options: ReadOptions) -> Source:
     """A Zarr array, or one variable of a group."""
     members = node.members(max_depth=None) if hasattr(node, "members") else ()
     return read_dataset({key: _zarr_variable(each) for key, each in [("", node), *members]}, name, options)
@@ -88,7 +88,7 @@ def _open_hdf5(file: InputFile) -> Iterator[Any]:
         yield stack.enter_context(h5py.File(target, "r"))
 
 
-def read_hdf5(file: InputFile, role: Role, options: Options) -> Source:
+def read_hdf5(file: InputFile, role: Role, options: ReadOptions) -> Source:
     """HDF5, and NetCDF-4, which is HDF5 with dimension scales."""
     with _open_hdf5(file) as root:
         nodes = {"": root}
@@ -101,7 +101,7 @@ def read_hdf5(file: InputFile, role: Role, options: Options) -> Source:
         return read_dataset(variables, file.name, options)
 
 
-def _hdf5_variable(file: InputFile, key: str, node: Any, options: Options) -> Variable:
+def _hdf5_variable(file: InputFile, key: str, node: Any, options: ReadOptions) -> Variable:
     if not hasattr(node, "dims"):
         return _group_variable(node, node.attrs)
     scales = [basename(dim[0].name) if len(dim) else None for dim in node.dims] if node.shape else []
@@ -149,7 +149,7 @@ def _open_classic(file: InputFile) -> Iterator[Any]:
             dataset.variables.clear()  # The memory map closes only once nothing refers to it.
 
 
-def read_classic_netcdf(file: InputFile, role: Role, options: Options) -> Source:
+def read_classic_netcdf(file: InputFile, role: Role, options: ReadOptions) -> Source:
     def describe(key: str, variable: Any) -> Variable:
         # Nothing here may keep the file's memory map alive.
         outline = np.broadcast_to(np.zeros((), variable.data.dtype), variable.shape)

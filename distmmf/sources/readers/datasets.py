@@ -13,7 +13,7 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.labels import as_labels, find_sample_axis, with_coordinates
-from distmmf.sources.options import Options
+from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import Source
 from distmmf.sources.views import Decoded
 
@@ -46,7 +46,7 @@ def choose_variable(shapes: Mapping[str, tuple[int, ...]], wanted: str | None, n
     raise InputError(f"{name} has {fault}; choose with --variable (variable=) among {listed}")
 
 
-def read_dataset(variables: Mapping[str, Variable], name: str, options: Options) -> Source:
+def read_dataset(variables: Mapping[str, Variable], name: str, options: ReadOptions) -> Source:
     """One variable, decoded and labelled."""
     auxiliary = {
         join(dirname(key), other)

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 from distmmf.errors import InputError, TryAgainError
-from distmmf.sources.options import Options, Role
+from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.byte_ranges import file_mark
 from distmmf.sources.readers.input_file import InputFile
@@ -42,7 +42,7 @@ _ADVICE = {
 _ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 
-def open_file(location: str | os.PathLike[str], role: Role, options: Options) -> Source:
+def open_file(location: str | os.PathLike[str], role: Role, options: ReadOptions) -> Source:
     """Read the file or store at a path or URL. Whatever its library raises becomes a one-line error."""
     file, kind = InputFile.at(location), options.format
     if kind is not None and kind not in _READERS:

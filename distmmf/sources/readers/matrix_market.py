@@ -8,14 +8,14 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource, table_shape
-from distmmf.sources.options import Options, Role
+from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, working_dtype
 from distmmf.sources.readers.claims import check_claim, require_room
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.sparse import SparseSource
 
 
-def read_matrix_market(file: InputFile, role: Role, options: Options) -> Source:
+def read_matrix_market(file: InputFile, role: Role, options: ReadOptions) -> Source:
     from scipy.io import mminfo, mmread
 
     with file.open_text(options.encoding) as text:

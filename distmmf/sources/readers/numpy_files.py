@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from distmmf.sources.arrays import ArraySource, Box, GridSource, table_shape
-from distmmf.sources.options import Options, Role
+from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, digest, spans, working_dtype
 from distmmf.sources.readers.byte_ranges import Extent, Files, LocalFile, file_mark
 from distmmf.sources.readers.claims import check_claim, require_room
@@ -55,7 +55,7 @@ class RawSource(GridSource):
         return digest(self._file.url, self._offset, self._sample_axis, file_mark(self._file.url))
 
 
-def read_npy(file: InputFile, role: Role, options: Options) -> Source:
+def read_npy(file: InputFile, role: Role, options: ReadOptions) -> Source:
     with file.open() as stream:
         shape, is_fortran, dtype = _npy_header(stream, file.most_bytes(), file.name)
         if file.decompressor or (is_fortran and len(shape) != 2):
@@ -65,7 +65,7 @@ def read_npy(file: InputFile, role: Role, options: Options) -> Source:
         return RawSource(file, file.name, stream.tell(), shape, dtype)
 
 
-def read_npz(file: InputFile, role: Role, options: Options) -> Source:
+def read_npz(file: InputFile, role: Role, options: ReadOptions) -> Source:
     with file.open() as stream, zipfile.ZipFile(stream) as archive:
         headers = {}
         for member in archive.infolist():

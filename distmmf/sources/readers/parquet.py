@@ -11,13 +11,13 @@ import numpy as np
 
 from distmmf.sources.labels import as_labels
 from distmmf.sources.objects import FIRST_CELLS, frame_columns
-from distmmf.sources.options import Options, Role
+from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.spill import collect_rows
 
 
-def read_parquet(file: InputFile, role: Role, options: Options) -> Source:
+def read_parquet(file: InputFile, role: Role, options: ReadOptions) -> Source:
     import pyarrow as pa
     import pyarrow.dataset
     from pyarrow.parquet import ParquetFile

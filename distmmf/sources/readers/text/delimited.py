@@ -17,7 +17,7 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.runtime.memory import core_count
-from distmmf.sources.options import Options
+from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import describe_index
 from distmmf.sources.readers.text.cells import GAPS, find_decimal, is_comment, may_be_number, to_number
 
@@ -63,7 +63,9 @@ class Batch(NamedTuple):
 class DelimitedText:
     """A text of rows. Its first ones, `head`, show its delimiter and decimal mark."""
 
-    def __init__(self, open_text: Callable[[], AbstractContextManager[IO[str]]], name: str, options: Options):
+    def __init__(
+        self, open_text: Callable[[], AbstractContextManager[IO[str]]], name: str, options: ReadOptions
+    ):
         self.name, self._open_text, self._gaps = name, open_text, options.gap_texts
         lines = self._first_lines(options.skip_rows)
         self.delimiter = _given_delimiter(options.delimiter) or _find_delimiter(lines)

@@ -15,7 +15,7 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.labels import find_column
-from distmmf.sources.options import Options, Role
+from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.text.cells import is_label, names_a_time, names_an_index, to_number
 from distmmf.sources.readers.text.delimited import Columns, DelimitedText, Row, join_labels
@@ -47,7 +47,7 @@ def is_edge_list(text: DelimitedText, role: Role) -> bool:
     return role == "graph" and not (len(rows) <= width + 1 and _is_symmetric(rows, width))
 
 
-def read_edges(text: DelimitedText, options: Options) -> Source:
+def read_edges(text: DelimitedText, options: ReadOptions) -> Source:
     """An edge may be listed in one direction or both. Repeats count once, or add up if they have weights."""
     from scipy.sparse import coo_array
 
@@ -86,21 +86,21 @@ def read_edges(text: DelimitedText, options: Options) -> Source:
     return graph.replace(row_labels=nodes, column_labels=nodes, has_dropped=True)
 
 
-def frame_lists_edges(frame: Any, role: Role, options: Options) -> bool:
+def frame_lists_edges(frame: Any, role: Role, options: ReadOptions) -> bool:
     names_ends = bool(_end_columns(list(map(str, frame.columns[:3])), range(3)))
     return options.format == "edges" or (
         role == "graph" and names_ends and not frame.index.equals(frame.columns)
     )
 
 
-def read_frame_edges(frame: Any, name: str, options: Options) -> Source:
+def read_frame_edges(frame: Any, name: str, options: ReadOptions) -> Source:
     """A DataFrame is read as the text it would be saved as, so the same rules find its nodes and weights."""
     saved = frame.to_csv(index=False)
     options = replace(options, header=True, delimiter=",", decimal=".")
     return read_edges(DelimitedText(lambda: io.StringIO(saved), name, options), options)
 
 
-def _find_columns(text: DelimitedText, options: Options) -> Columns:
+def _find_columns(text: DelimitedText, options: ReadOptions) -> Columns:
     width = _width(text.head)
     if width < 2:
         raise InputError(f"{text.name} is no edge list: each line needs two nodes")
@@ -139,7 +139,7 @@ def _end_columns(names: list[str], kept: Iterable[int]) -> list[int]:
 
 
 def _weight_column(
-    others: list[int], names: list[str] | None, total: int, options: Options, name: str
+    others: list[int], names: list[str] | None, total: int, options: ReadOptions, name: str
 ) -> list[int]:
     if options.variable is not None:
         return [find_column(options.variable, names, total, name)]

@@ -15,7 +15,7 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.labels import find_column, require_labels, undecided_index
-from distmmf.sources.options import Options, Role
+from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import describe_index
 from distmmf.sources.readers.text.cells import (
     is_label,
@@ -31,7 +31,7 @@ _LEAST_COUNTER, _LEAST_RISING = 6, 16
 logger = logging.getLogger("distmmf")
 
 
-def find_columns(text: DelimitedText, role: Role, options: Options) -> Columns:
+def find_columns(text: DelimitedText, role: Role, options: ReadOptions) -> Columns:
     """Tell a text's titles, header, labels and values apart."""
     head = _Head(text, is_square=role in ("matrix", "graph"))
     header, body = head.split(options.header)

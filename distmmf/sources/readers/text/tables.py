@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.sources.options import Options, Role
+from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.input_file import InputFile, require
 from distmmf.sources.readers.text.delimited import DelimitedText, join_labels, text_labels
@@ -27,11 +27,11 @@ _SUMMARIES = (*_TOTALS, "mean", "average")
 logger = logging.getLogger("distmmf")
 
 
-def read_text(file: InputFile, role: Role, options: Options) -> Source:
+def read_text(file: InputFile, role: Role, options: ReadOptions) -> Source:
     return _read(DelimitedText(lambda: file.open_text(options.encoding), file.name, options), role, options)
 
 
-def read_excel(file: InputFile, role: Role, options: Options) -> Source:
+def read_excel(file: InputFile, role: Role, options: ReadOptions) -> Source:
     """A sheet is read as the text it would be saved as, so the same rules find its header and labels."""
     openpyxl = require("openpyxl", "excel", file.name)
     with file.open() as stream:
@@ -47,7 +47,7 @@ def read_excel(file: InputFile, role: Role, options: Options) -> Source:
     return _read(text, role, options)
 
 
-def _read(text: DelimitedText, role: Role, options: Options) -> Source:
+def _read(text: DelimitedText, role: Role, options: ReadOptions) -> Source:
     if options.format == "edges" or (options.format is None and is_edge_list(text, role)):
         return read_edges(text, options)
     if options.variable is not None:
