@@ -184,7 +184,7 @@ def run_job(
         }
         contents = replace(result, attrs=result.attrs | run)
         if output is not None:
-            with runner.stage("store"):
+            with runner.timed("store"):
                 output.commit(contents, name)
         return cast(T, contents)
 

@@ -13,7 +13,7 @@ from distmmf.jobs.job import Job
 from distmmf.ppca.plan import plan_reading
 from distmmf.sources import Source
 from distmmf.sources.protocol import spans
-from distmmf.sources.staging import read_reused, stage
+from distmmf.sources.staging import copy_to_scratch, read_reused
 from distmmf.sources.views import Transposed
 
 Arrays = TypeVar("Arrays", bound=Any)
@@ -49,7 +49,7 @@ class Passes:
             job.require_scratch(source.nbytes)
             # A staged copy is tiled along its columns.
             flip = Transposed if axis == 0 else lambda same: same
-            source = flip(stage(flip(source), job, tile_width=reading.length))
+            source = flip(copy_to_scratch(flip(source), job, tile_width=reading.length))
         self.job, self.source, self.axis = job, source, axis
         self.length, self._first = reading.length, first
 

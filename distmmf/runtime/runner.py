@@ -69,7 +69,7 @@ class Runner:
         items = list(items)
         if not items:
             return []
-        with self.stage(label, len(items)) as advance:
+        with self.timed(label, len(items)) as advance:
             return self._backend.map(label, partial(_call, function, shared), items, advance)
 
     def reduce(
@@ -84,7 +84,7 @@ class Runner:
         items = list(items)
         if not items:
             raise ValueError(f"{label}: nothing to reduce")
-        with self.stage(label, len(items)) as advance:
+        with self.timed(label, len(items)) as advance:
             return self._backend.reduce(label, partial(_call, function, shared), items, combine, advance)
 
     @contextmanager
@@ -105,7 +105,7 @@ class Runner:
         return {} if isinstance(self._backend, Threads) else self._backend.everywhere(function)
 
     @contextmanager
-    def stage(self, label: str, total: int = 1) -> Iterator[progress.Advance]:
+    def timed(self, label: str, total: int = 1) -> Iterator[progress.Advance]:
         """Show and time a piece of work. It yields what to call as each of `total` parts ends."""
         started = time.perf_counter()
         with progress.display.get()(label, total) as advance:

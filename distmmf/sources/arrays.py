@@ -11,7 +11,7 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.runtime import workspace
 from distmmf.sources.protocol import Source, digest, working_dtype
-from distmmf.sources.staging import SENT_BYTES, Block, StagedSource, block_shape, stage
+from distmmf.sources.staging import SENT_BYTES, Block, ScratchCopy, block_shape, copy_to_scratch
 
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
@@ -51,7 +51,7 @@ class ArraySource(Source):
     def prepare(self, job: Job) -> Source:
         if job.runner.in_process or self.array.nbytes <= SENT_BYTES:
             return self
-        return stage(self, job, on_driver=True)
+        return copy_to_scratch(self, job, on_driver=True)
 
 
 class GridSource(Source):
@@ -122,7 +122,7 @@ class DaskSource(Source):
         import dask
 
         block = block_shape(self.shape, self.chunks, self.dtype.itemsize)
-        staged = StagedSource(self, job, self.array.name, block)
+        staged = ScratchCopy(self, job, self.array.name, block)
         values = self.array.rechunk(block).to_delayed().ravel()
         target = dask.delayed(staged.replace(row_labels=None, column_labels=None), traverse=False)
         write = dask.delayed(_write_block)
@@ -142,5 +142,5 @@ def _digest_block(values: Any) -> str:
     return digest(dense_values(values))
 
 
-def _write_block(staged: StagedSource, block: Block, values: Any) -> None:
+def _write_block(staged: ScratchCopy, block: Block, values: Any) -> None:
     staged.write(block, dense_values(values))

@@ -22,7 +22,14 @@ from distmmf.sources.labels import as_labels
 from distmmf.sources.opening import open_any
 from distmmf.sources.protocol import Layout, Source, require_unchanged, spans
 from distmmf.sources.sparse import in_memory
-from distmmf.sources.staging import BLOCK_BYTES, PANEL_WIDTH, Block, preferred_width, read_reused, stage
+from distmmf.sources.staging import (
+    BLOCK_BYTES,
+    PANEL_WIDTH,
+    Block,
+    copy_to_scratch,
+    preferred_width,
+    read_reused,
+)
 from distmmf.store.folder import Folder, open_folder
 
 if TYPE_CHECKING:
@@ -193,7 +200,7 @@ def _write_dense(source: Source, layout: Layout, url: str, compress: bool, job: 
     # A block is whole chunks of the output, and covers at least one of the input.
     block = [step * -(-size // step) for size, step in zip(source.chunks, (height, width), strict=True)]
     if prod(block) * source.dtype.itemsize > max(BLOCK_BYTES, job.runner.memory // 4):
-        source, block = stage(source, job, tile_width=width), [height, width]
+        source, block = copy_to_scratch(source, job, tile_width=width), [height, width]
     block[1] *= max(1, BLOCK_BYTES // (prod(block) * source.dtype.itemsize))
     blocks = product(spans(rows, block[0]), spans(columns, block[1]))
     job.runner.map("Writing", _write_block, blocks, source, url)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from distmmf.sources.protocol import Source, spans
-from distmmf.sources.staging import block_shape, preferred_width, read_reused, stage
+from distmmf.sources.staging import block_shape, copy_to_scratch, preferred_width, read_reused
 from distmmf.sources.views import transpose_into
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def open_panels(prepared: Source, job: Job, panel_bytes: int) -> Panels:
     chunks = prepared.chunks
     plan = plan_panels(prepared.shape, chunks, prepared.dtype, panel_bytes)
     if plan.rechunk and not getattr(prepared, "reads_part_of_a_chunk", False):
-        prepared = stage(prepared, job, tile_width=plan.width)
+        prepared = copy_to_scratch(prepared, job, tile_width=plan.width)
     return Panels(prepared, plan)
 
 

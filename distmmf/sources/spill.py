@@ -15,7 +15,7 @@ from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource, Box, GridSource
 from distmmf.sources.protocol import Source, digest
 from distmmf.sources.readers.byte_ranges import LocalFile
-from distmmf.sources.staging import stage
+from distmmf.sources.staging import copy_to_scratch
 
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
@@ -59,4 +59,4 @@ class SpilledSource(GridSource):
         return self._digest
 
     def prepare(self, job: Job) -> Source:
-        return self if job.runner.in_process else stage(self, job, on_driver=True)
+        return self if job.runner.in_process else copy_to_scratch(self, job, on_driver=True)

@@ -37,7 +37,7 @@ def block_shape(shape: tuple[int, int], chunks: tuple[int, int], itemsize: int) 
     return min(shape[0], height * max(1, items // (height * width))), width
 
 
-class StagedSource(Source):
+class ScratchCopy(Source):
     """One scratch file for each block of a regular grid, cut into tiles at multiples of `tile_width` columns."""
 
     def __init__(
@@ -94,14 +94,16 @@ class StagedSource(Source):
         return f"input/{self._key}/{top}.{column // self._block_shape[1]}"
 
 
-def stage(source: Source, job: Job, *, tile_width: int | None = None, on_driver: bool = False) -> Source:
+def copy_to_scratch(
+    source: Source, job: Job, *, tile_width: int | None = None, on_driver: bool = False
+) -> Source:
     """Copy a source to scratch, decoding each chunk once: on the workers, or here if only this process can."""
     fingerprint = source.fingerprint()
     block = block_shape(source.shape, source.chunks, source.dtype.itemsize)
-    staged = StagedSource(source, job, fingerprint, block, tile_width)
+    staged = ScratchCopy(source, job, fingerprint, block, tile_width)
     blocks = staged.blocks()
     if on_driver:
-        with job.runner.stage("Copying the input to scratch", len(blocks)) as advance:
+        with job.runner.timed("Copying the input to scratch", len(blocks)) as advance:
             for each in blocks:
                 _copy_block(each, source, staged)
                 advance()
@@ -118,6 +120,6 @@ def read_reused(source: Source, rows: slice, columns: slice) -> np.ndarray:
     return source.read(rows, columns, workspace(shape, source.dtype))
 
 
-def _copy_block(block: Block, source: Source, staged: StagedSource) -> dict[str, np.ndarray]:
+def _copy_block(block: Block, source: Source, staged: ScratchCopy) -> dict[str, np.ndarray]:
     staged.write(block, read_reused(source, *block))
     return {}

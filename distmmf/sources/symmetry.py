@@ -13,7 +13,7 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.sources.protocol import Source, describe_entry, shared_indices, spans
 from distmmf.sources.sparse import SparseSource, in_memory
-from distmmf.sources.staging import PANEL_WIDTH, Block, stage
+from distmmf.sources.staging import PANEL_WIDTH, Block, copy_to_scratch
 from distmmf.sources.views import View
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def ensure_symmetric(prepared: Source, job: Job, symmetrize: bool) -> Source:
         sparse = in_memory(prepared)
         mended = symmetric_sparse(sparse, symmetrize)
         return prepared if mended is sparse else mended.prepare(job)
-    source = prepared if max(prepared.chunks) <= _LARGEST_TILE else stage(prepared, job)
+    source = prepared if max(prepared.chunks) <= _LARGEST_TILE else copy_to_scratch(prepared, job)
     pairs = list(combinations_with_replacement(spans(source.shape[0], _tile_side(source)), 2))
     asymmetry = job.runner.reduce("Checking symmetry", _measure_pair, pairs, _Asymmetry.__add__, source)
     if not _needs_mending(source, asymmetry, symmetrize):

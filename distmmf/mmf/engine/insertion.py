@@ -68,7 +68,7 @@ class Insertion:
         """Route, search and compress; return how many rows were retired."""
         size, number = len(self.rows), len(self.stages) + 1
         wanted = size - max(least_size, ceil(self.active.surviving_share * size))
-        with self.job.runner.stage(f"Stage {number} ({size:,} rows): route"):
+        with self.job.runner.timed(f"Stage {number} ({size:,} rows): route"):
             rows, edges = route(self.active.survey, self.coordinates)
         routing = Routing(rows, edges, self.active.group_size(len(edges) - 1, self.slots))
         stage = Stage(self.job, number, routing, self.options.seed)

@@ -14,7 +14,7 @@ from distmmf.sources.arrays import Box, GridSource
 from distmmf.sources.protocol import Marks, Source, digest, spans
 from distmmf.sources.readers.byte_ranges import Files
 from distmmf.sources.readers.zarr_chunks import ChunkReader, chunk_format, key_pattern
-from distmmf.sources.staging import stage
+from distmmf.sources.staging import copy_to_scratch
 
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
@@ -50,7 +50,9 @@ class ZarrSource(GridSource):
         out[...] = self._array[box]
 
     def prepare(self, job: Job) -> Source:
-        return self if job.runner.in_process or self._is_portable else stage(self, job, on_driver=True)
+        return (
+            self if job.runner.in_process or self._is_portable else copy_to_scratch(self, job, on_driver=True)
+        )
 
     def fingerprint(self) -> str:
         if self._files is None:
