@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
+from distmmf.cli.options import symmetrize_options
 from distmmf.mmf.engine.options import DEFAULT_CORE_SIZE, DEFAULT_ORDER, LARGEST_ORDER
 
-_OPTIONS = [
+_OPTIONS: list[Callable[..., Any]] = [
     click.option(
         "--order",
         type=int,
@@ -37,9 +38,7 @@ _OPTIONS = [
     click.option(
         "--seed", type=int, default=0, metavar="S", help="Chooses the random block and the sketches."
     ),
-    click.option(
-        "--symmetrize", is_flag=True, help="Average with the transpose, or mirror the one filled triangle."
-    ),
+    symmetrize_options,
 ]
 
 

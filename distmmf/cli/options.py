@@ -53,6 +53,24 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_options
 
 
+def symmetrize_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add --symmetrize and --symmetrize-by, and hand the command their joint meaning as `symmetrize`."""
+
+    @click.option(
+        "--symmetrize", is_flag=True, help="Mirror the one filled triangle, or else average the two."
+    )
+    @click.option(
+        "--symmetrize-by",
+        type=click.Choice(["lower", "upper", "average"]),
+        help="Mirror this triangle, or average the two, whatever they hold.",
+    )
+    @wraps(command)
+    def with_options(symmetrize: bool, symmetrize_by: str | None, **arguments: Any) -> Any:
+        return command(symmetrize=symmetrize_by or symmetrize, **arguments)
+
+    return with_options
+
+
 output_options = click.option(
     "--overwrite", is_flag=True, help="Replace an existing result, once the new one is complete."
 )

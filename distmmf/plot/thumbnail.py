@@ -31,7 +31,7 @@ def source_means(source: Source, means: csc_array, symmetrize: bool, **cluster: 
 
     def body(prepared: Source, job: Job) -> np.ndarray:
         if symmetrize:
-            prepared = ensure_symmetric(prepared, job, True)
+            prepared = ensure_symmetric(prepared, job, symmetrize)
         return Stream(prepared, job).total("Averaging blocks", _means_of_columns, means)[0]
 
     return run_on_matrix(body, source, **cluster)

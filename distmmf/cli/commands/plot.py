@@ -10,7 +10,13 @@ from urllib.parse import urlsplit
 import click
 
 from distmmf.cli.commands.graph import require_plot_extra
-from distmmf.cli.options import ClusterOptions, cluster_options, json_option, output_options
+from distmmf.cli.options import (
+    ClusterOptions,
+    cluster_options,
+    json_option,
+    output_options,
+    symmetrize_options,
+)
 from distmmf.cli.result_files import check_result_file, write_result_file
 from distmmf.cli.session import cluster, report
 from distmmf.cli.source_options import optional_source_options
@@ -34,7 +40,7 @@ PPCA_KINDS = ("spectrum", "latent")
 @click.option("--then", metavar="STORE", multiple=True, help="The next graph of a flow. May be repeated.")
 @click.option("--last-level", type=int, metavar="N", help="End the graph's picture at this level.")
 @optional_source_options
-@click.option("--symmetrize", is_flag=True, help="Mirror one triangle of --source, or average the two.")
+@symmetrize_options
 @cluster_options
 @output_options
 @json_option

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from distmmf.cli.options import ClusterOptions, cluster_options, json_option, output_options
+from distmmf.cli.options import (
+    ClusterOptions,
+    cluster_options,
+    json_option,
+    output_options,
+    symmetrize_options,
+)
 from distmmf.cli.result_files import check_result_file, csv_bytes, write_result_file
 from distmmf.cli.session import cluster, report
 from distmmf.cli.source_options import source_options
@@ -36,7 +42,7 @@ SHOWN_ROWS = 10
     "--sample", is_flag=True, help="Draw them in proportion to the score, instead of taking the highest."
 )
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For the draws.")
-@click.option("--symmetrize", is_flag=True, help="Mirror one triangle, or average the two.")
+@symmetrize_options
 @cluster_options
 @output_options
 @json_option

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from distmmf.cli.options import ClusterOptions, cluster_options, json_option, output_options
+from distmmf.cli.options import (
+    ClusterOptions,
+    cluster_options,
+    json_option,
+    output_options,
+    symmetrize_options,
+)
 from distmmf.cli.result_files import check_result_file, csv_bytes, write_result_file
 from distmmf.cli.session import cluster, report
 from distmmf.cli.source_options import source_options
@@ -29,7 +35,7 @@ if TYPE_CHECKING:
 @click.option("--core-size", type=int, metavar="N", help="Its core.  [default: 256]")
 @click.option("--refine", type=int, metavar="N", help="Its refinement sweeps.  [default: 0]")
 @click.option("--seed", type=int, metavar="S", help="Its random seed.  [default: 0]")
-@click.option("--symmetrize", is_flag=True, help="Mirror one triangle, or average the two.")
+@symmetrize_options
 @cluster_options
 @output_options
 @json_option

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from distmmf.cli.options import ClusterOptions, cluster_options, json_option
+from distmmf.cli.options import ClusterOptions, cluster_options, json_option, symmetrize_options
 from distmmf.cli.session import cluster, report
 from distmmf.cli.source_options import source_or_shape_options
 from distmmf.errors import NotAccurateEnoughError
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("store")
 @source_or_shape_options
-@click.option("--symmetrize", is_flag=True, help="As for factorize.  [default: as the store was made]")
+@symmetrize_options
 @cluster_options
 @json_option
 def verify(
@@ -36,7 +36,7 @@ def verify(
     text = f"{redact(store)} is intact."
     if isinstance(result, distmmf.Factorization):
         summary["relative_error"] = result.relative_error
-        symmetrize |= result.info.get("options", {}).get("symmetrize", False)
+        symmetrize = symmetrize or result.info.get("options", {}).get("symmetrize", False)
     if source is not None:
         import math
 

@@ -17,7 +17,7 @@ from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import Source, describe_entry, shared_indices
 from distmmf.sources.sparse import SparseSource, in_memory, undirected
 from distmmf.sources.staging import read_reused
-from distmmf.sources.symmetry import ensure_symmetric, symmetric_sparse
+from distmmf.sources.symmetry import Symmetrize, Undirected, ensure_symmetric, symmetric_sparse
 
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger("distmmf")
 
 
-def laplacian(graph: Any, normalized: bool = False, *, symmetrize: bool = False, **options: Any) -> Source:
+def laplacian(
+    graph: Any, normalized: bool = False, *, symmetrize: Symmetrize = False, **options: Any
+) -> Source:
     """The Laplacian D − W of a graph with weights W and degrees D. It is sparse if the graph is.
 
     Self-loops are ignored, and an isolated node has a row of zeros, as in `scipy.sparse.csgraph.laplacian`.
@@ -33,12 +35,13 @@ def laplacian(graph: Any, normalized: bool = False, *, symmetrize: bool = False,
     Parameters
     ----------
     graph : path, URL or object, shape (nodes, nodes)
-        An edge list, or any matrix of nonnegative weights that `open_matrix` accepts. In a sparse graph, an
-        edge that is given in one direction only holds in both.
+        An edge list, or any matrix of nonnegative weights that `open_matrix` accepts. An edge that is
+        given in one direction only holds in both.
     normalized : bool
         Give D^(−1/2) (D − W) D^(−1/2).
-    symmetrize : bool
-        Average the weights of an edge's two directions where they differ, instead of refusing the graph.
+    symmetrize : bool or {"average", "lower", "upper"}
+        Where an edge's two directions differ in weight, average them or take the named triangle's, instead of
+        refusing the graph.
     **options
         For `open_matrix`.
 
@@ -54,7 +57,7 @@ def laplacian(graph: Any, normalized: bool = False, *, symmetrize: bool = False,
     return DenseLaplacian(weights, normalized, symmetrize).replace(name=name)
 
 
-def _sparse_laplacian(graph: SparseSource, normalized: bool, symmetrize: bool) -> SparseSource:
+def _sparse_laplacian(graph: SparseSource, normalized: bool, symmetrize: Symmetrize) -> SparseSource:
     from scipy.sparse import diags_array
 
     weights = graph.matrix
@@ -78,15 +81,20 @@ def _sparse_laplacian(graph: SparseSource, normalized: bool, symmetrize: bool) -
 class DenseLaplacian(Measured):
     """One pass finds the degrees; blocks then come from those of the weights."""
 
-    def __init__(self, weights: Source, normalized: bool, symmetrize: bool) -> None:
+    def __init__(self, weights: Source, normalized: bool, symmetrize: Symmetrize) -> None:
+        if not isinstance(weights, Gram | RadialKernel):
+            weights = Undirected(weights)
         super().__init__(weights, normalized, symmetrize)
         self._normalized, self._symmetrize = normalized, symmetrize
 
     def prepare(self, job: Job) -> Source:
-        weights = self.base.prepare(job)
-        if not isinstance(weights, Gram | RadialKernel):
-            weights = ensure_symmetric(weights, job, self._symmetrize)
-        prepared = self.replace(base=weights, chunks=weights.chunks)
+        if self._is_prepared:
+            return self
+        if isinstance(self.base, Undirected):
+            weights = ensure_symmetric(self.base.base.prepare(job), job, self._symmetrize, is_graph=True)
+        else:
+            weights = self.base.prepare(job)
+        prepared = self.replace(base=weights, chunks=weights.chunks, _is_prepared=True)
         prepared._measured = prepared._measure(job)
         return prepared
 
