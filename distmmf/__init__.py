@@ -17,6 +17,7 @@ _EXPORTS = {
     "convert": "sources",
     "correlation": "sources",
     "covariance": "sources",
+    "diffusion": "sources",
     "kernel": "sources",
     "laplacian": "sources",
     "open_matrix": "sources",

@@ -9,12 +9,14 @@ import click
 
 Command = Callable[..., Any]
 
-_DERIVED = ("covariance", "correlation", "kernel", "laplacian", "normalized-laplacian")
+_DERIVED = ("covariance", "correlation", "kernel", "laplacian", "normalized-laplacian", "diffusion")
 _APPLIES_TO = {
     "gaps": ("covariance", "correlation"),
     "ddof": ("covariance",),
+    "undefined": ("covariance", "correlation"),
     "constant": ("correlation",),
-    **dict.fromkeys(("kernel", "length_scale", "nu", "dtype"), ("kernel",)),
+    "steps": ("diffusion",),
+    **dict.fromkeys(("kernel", "length_scale", "nu", "dtype", "new_points"), ("kernel",)),
 }
 
 
@@ -81,7 +83,18 @@ _DERIVED_OPTIONS = [
         help=f"Derive from SOURCE its {', '.join(_DERIVED)}.",
     ),
     click.option(
-        "--gaps", type=click.Choice(["refuse", "mean"]), help="Gaps in a covariance or correlation."
+        "--gaps",
+        type=click.Choice(["refuse", "pairwise", "mean"]),
+        help="Gaps in a covariance or correlation.",
+    ),
+    click.option(
+        "--undefined",
+        type=click.Choice(["refuse", "zero"]),
+        help="Pairs of columns for which --gaps pairwise gives no value.",
+    ),
+    click.option("--steps", type=int, metavar="N", help="A diffusion's.  [default: 16]"),
+    click.option(
+        "--new-points", metavar="TABLE", help="A kernel's rows, where they are not SOURCE's points."
     ),
     click.option(
         "--ddof", type=int, metavar="N", help="Divide a covariance by the samples less N.  [default: 1]"
@@ -147,7 +160,9 @@ def _opening(command: Command, decorators: list[Any], opener: str) -> Command:
         if "kernel" in given:
             given["kind"] = given.pop("kernel")
         if derived and derived.endswith("laplacian"):
-            given |= {"normalized": derived != "laplacian", "symmetrize": bool(arguments.get("symmetrize"))}
+            given["normalized"] = derived != "laplacian"
+        if derived and derived.endswith(("laplacian", "diffusion")):
+            given["symmetrize"] = arguments.get("symmetrize_by") or arguments.get("symmetrize", False)
         # A plot of latent points is the one use of an optional source that wants a table.
         plain = "open_table" if arguments.get("kind") == "latent" else opener
         function = getattr(sources, derived.removeprefix("normalized-") if derived else plain)

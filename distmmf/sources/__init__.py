@@ -2,7 +2,7 @@
 
 from distmmf.sources.absent import check_absent_chunks
 from distmmf.sources.conversion import convert
-from distmmf.sources.derived import correlation, covariance, kernel, laplacian
+from distmmf.sources.derived import correlation, covariance, diffusion, kernel, laplacian
 from distmmf.sources.marks import ChunkChanges, compare_marks
 from distmmf.sources.opening import open_any, open_matrix, open_table
 from distmmf.sources.panels import PanelPlan, Panels, open_panels, plan_panels
@@ -21,6 +21,7 @@ __all__ = [
     "correlation",
     "covariance",
     "describe_entry",
+    "diffusion",
     "ensure_symmetric",
     "kernel",
     "laplacian",

@@ -167,3 +167,45 @@ def test_workers_compute_the_blocks(client):
     points = table[:600, :2]
     affinity = distmmf.laplacian(distmmf.kernel(points, length_scale=1))
     np.testing.assert_allclose(computed(affinity, client=client), scipy_laplacian(RBF(1)(points)), atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(400, 12), (40, 600)])
+def test_pairwise_gaps_give_what_pandas_gives(shape):
+    table = pd.DataFrame(1e4 + RNG.standard_normal(shape) + 3 * RNG.standard_normal((shape[0], 1)))
+    table = table.mask(RNG.random(shape) < 0.2)
+    np.testing.assert_allclose(computed(distmmf.correlation(table, gaps="pairwise")), table.corr(), atol=1e-9)
+    np.testing.assert_allclose(computed(distmmf.covariance(table, gaps="pairwise")), table.cov(), atol=1e-9)
+
+
+def test_pairs_without_a_value_are_refused_by_name_or_zero():
+    table = pd.DataFrame(RNG.standard_normal((40, 4)), columns=list("abcd")).assign(d=1.0)
+    table.loc[:19, "a"] = table.loc[20:, "b"] = np.nan
+    with pytest.raises(InputError, match=r"--gaps pairwise.*--gaps mean"):
+        computed(distmmf.correlation(table))
+    with pytest.raises(InputError, match=r"'a'.*'b'.* 0 samples.*--undefined zero"):
+        computed(distmmf.covariance(table, gaps="pairwise"))
+    found = computed(distmmf.correlation(table, gaps="pairwise", constant="zero", undefined="zero"))
+    np.testing.assert_allclose(found, table.corr().fillna(0), atol=1e-12)
+    found = computed(distmmf.correlation(table[["c", "d"]], gaps="pairwise", constant="zero"))
+    np.testing.assert_allclose(found, [[1, 0], [0, 0]])
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, sp.csr_array])
+def test_diffusion_is_a_power_of_the_lazy_walk(wrap):
+    weights = nx.to_numpy_array(nx.gnm_random_graph(70, 90, seed=0))
+    expected = np.linalg.matrix_power(np.eye(70) - scipy_laplacian(weights, True) / 2, 5)
+    source = distmmf.diffusion(wrap(weights), 5)
+    np.testing.assert_allclose(computed(source), expected, atol=1e-14)
+    np.testing.assert_allclose(source.read(slice(3, 60), slice(20, 30)), expected[3:60, 20:30], atol=1e-14)
+
+
+@pytest.mark.parametrize("kind", ["rbf", "matern", "cosine", "linear"])
+def test_a_kernel_at_new_points_matches_their_coordinates_by_name(kind):
+    points = pd.DataFrame(RNG.standard_normal((80, 3)), columns=list("xyz"))
+    new = points.iloc[[50, 7, 20]][["z", "x", "y"]]
+    source = distmmf.kernel(points, kind, new_points=new)
+    found = in_job(lambda job: whole(source.prepare(job)))
+    np.testing.assert_allclose(found, whole(distmmf.kernel(points, kind))[[50, 7, 20]], atol=1e-12)
+    assert source.row_labels.tolist() == [50, 7, 20]
+    with pytest.raises(InputError, match="coordinates are"):
+        distmmf.kernel(points, kind, new_points=new.rename(columns={"z": "w"}))

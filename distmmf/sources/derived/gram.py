@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from distmmf.jobs.job import Job
 
 _BAND_ROWS = 2048
-_MOST_ROWS_SUMMED_AT_ONCE = 2048
+MOST_ROWS_SUMMED_AT_ONCE = 2048
 
 
 class Gram(View):
@@ -40,23 +40,26 @@ class Gram(View):
         """A small matrix of many samples is summed in one pass, instead of reading them all for each panel."""
         factor = self.base.prepare(job)
         size, depth = factor.shape
-        if size > _MOST_ROWS_SUMMED_AT_ONCE or depth < 4 * size:
+        if size > MOST_ROWS_SUMMED_AT_ONCE or depth < 4 * size:
             return self.replace(base=factor)
-        step = _depth(factor, size)
+        step = samples_at_once(factor, size)
         groups = spans(depth, step * max(1, size // 256))
         matrix = sum_over(job, "Summing products", _summed_products, groups, factor, step)
         summed = ArraySource(matrix.astype(self.dtype, copy=False), self.name)
         return summed.replace(row_labels=self.row_labels, column_labels=self.row_labels).prepare(job)
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
-        rows, columns, out = self._block(rows, columns, out)
+        return self.against(self.base, *self._block(rows, columns, out))
+
+    def against(self, others: Source, rows: slice, columns: slice, out: np.ndarray) -> np.ndarray:
+        """The inner products of some rows of `others` with some of the factor's."""
         factor = self.base
-        height = factor.chunks[0] * max(1, _BAND_ROWS // factor.chunks[0])
-        for samples in spans(factor.shape[1], _depth(factor, max(height, out.shape[1]))):
+        height = others.chunks[0] * max(1, _BAND_ROWS // others.chunks[0])
+        for samples in spans(factor.shape[1], samples_at_once(factor, max(height, out.shape[1]))):
             right = factor.read(columns, samples, self._room(columns, samples))
             for band in spans(len(out), height):
                 band_rows = slice(rows.start + band.start, rows.start + band.stop)
-                left = factor.read(band_rows, samples, self._room(band_rows, samples))
+                left = others.read(band_rows, samples, self._room(band_rows, samples))
                 if samples.start:
                     out[band] += np.matmul(left, right.T, out=workspace(out[band].shape, self.dtype))
                 else:
@@ -67,7 +70,7 @@ class Gram(View):
         return workspace((rows.stop - rows.start, samples.stop - samples.start), self.dtype)
 
 
-def _depth(factor: Source, height: int) -> int:
+def samples_at_once(factor: Source, height: int) -> int:
     """How many of the factor's columns to take at once, in whole chunks."""
     return factor.chunks[1] * max(1, BLOCK_BYTES // (8 * min(height, factor.shape[0]) * factor.chunks[1]))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from math import sqrt
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,8 +15,9 @@ from distmmf.sources.derived.gram import Gram
 from distmmf.sources.derived.moments import Measured, column_blocks, measure_columns, row_strips, sum_over
 from distmmf.sources.objects import is_instance
 from distmmf.sources.opening import open_table
-from distmmf.sources.protocol import Source, describe_index, spans
+from distmmf.sources.protocol import Source, describe_index, digest, spans
 from distmmf.sources.staging import read_reused
+from distmmf.sources.views import ColumnsTaken, View
 
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
@@ -39,6 +40,7 @@ def kernel(
     length_scale: float | None = None,
     nu: float | None = None,
     dtype: DTypeLike | None = None,
+    new_points: Any = None,
     **options: Any,
 ) -> Source:
     """The kernel matrix of points, computed in blocks when it is read.
@@ -55,12 +57,14 @@ def kernel(
         The smoothness ν of the Matérn kernel; by default 1.5.
     dtype : float32 or float64, optional
         The precision of the entries; by default that of the points. float32 factorizes about twice as fast.
+    new_points : path, URL or object, shape (new points, coordinates), optional
+        Give the kernel between these, as rows, and `points`, as columns. Named coordinates are matched by name.
     **options
-        For `open_table`.
+        For `open_table`, on both tables.
 
     Returns
     -------
-    Source, shape (points, points)
+    Source, shape (points, points) or (new points, points)
     """
     if kind not in ("rbf", "matern", "cosine", "linear"):
         raise InputError(f"{kind!r} is not a kernel; choose rbf, matern, cosine or linear")
@@ -74,15 +78,46 @@ def kernel(
         raise InputError(f"nu must be 0.5, 1.5 or 2.5, not {nu}")
     if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
         raise InputError(f"a kernel's entries are float32 or float64, not {dtype}")
+    table = _open_points(points, options)
+    precision, name = np.dtype(dtype or table.dtype), f"the {kind} kernel of {table.name}"
+    new = (
+        None
+        if new_points is None
+        else _in_order_of(table, _open_points(new_points, options | {"labels": None}))
+    )
+    square: Gram | RadialKernel
+    if kind in ("cosine", "linear"):
+        square = Gram(Vectors(table, unit=kind == "cosine"), precision, name)
+    else:
+        square = RadialKernel(
+            table, np.inf if kind == "rbf" else float(nu or 1.5), length_scale, precision, name
+        )
+    return square if new is None else CrossKernel(square, Vectors(new, unit=kind == "cosine"))
+
+
+def _open_points(points: Any, options: dict[str, Any]) -> Source:
     if is_instance(points, "pandas", "Series"):
         points = points.to_frame()
     elif isinstance(points, np.ndarray) and points.ndim == 1:
         points = points[:, None]
-    table = open_table(points, **options)
-    precision, name = np.dtype(dtype or table.dtype), f"the {kind} kernel of {table.name}"
-    if kind in ("cosine", "linear"):
-        return Gram(Vectors(table, unit=kind == "cosine"), precision, name)
-    return RadialKernel(table, np.inf if kind == "rbf" else float(nu or 1.5), length_scale, precision, name)
+    return open_table(points, **options)
+
+
+def _in_order_of(table: Source, new: Source) -> Source:
+    """New points with their coordinates in the order of the table's."""
+    if new.shape[1] != table.shape[1]:
+        raise InputError(
+            f"the new points have {new.shape[1]:,} coordinates, but the points {table.shape[1]:,}"
+        )
+    names, given = table.column_labels, new.column_labels
+    if names is None or given is None or np.array_equal(names, given):
+        return new
+    places = {name: place for place, name in enumerate(given.tolist())}
+    if len(places) < len(given) or places.keys() != set(names.tolist()):
+        raise InputError(
+            f"the new points' coordinates are {given.tolist()[:8]}, but the points' {names.tolist()[:8]}"
+        )
+    return ColumnsTaken(new, np.array([places[name] for name in names.tolist()]))
 
 
 class Vectors(Measured):
@@ -122,14 +157,17 @@ class RadialKernel(Measured):
         self._nu, self._length_scale = nu, length_scale
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        return self.against(self.base, *self._block(rows, columns, out))
+
+    def against(self, others: Source, rows: slice, columns: slice, out: np.ndarray) -> np.ndarray:
+        """The kernel between some rows of `others` and some of its own points."""
         from distmmf.kernels import radial
 
-        rows, columns, out = self._block(rows, columns, out)
         profile = radial.radial_profile(self._nu != np.inf, *_PROFILES[self._nu][1:], self.dtype)
-        right, step = self._points(columns, "kernel right"), self.base.chunks[0]
+        right, step = self._points(self.base, columns), others.chunks[0]
         by_axis, norms = np.ascontiguousarray(right.T), np.einsum("ij,ij->i", right, right)
         for band in spans(len(out), step * max(1, _BAND_COORDINATES // (step * len(by_axis)))):
-            points = self._points(slice(rows.start + band.start, rows.start + band.stop), "kernel left")
+            points = self._points(others, slice(rows.start + band.start, rows.start + band.stop))
             for part in spans(len(points), max(64, _CACHED_ENTRIES // max(1, len(right)))):
                 left, block = points[part], out[band][part]
                 if len(by_axis) <= _MOST_COORDINATES_BY_DIFFERENCES:
@@ -140,9 +178,9 @@ class RadialKernel(Measured):
                 radial.apply_profile(block.reshape(-1), profile)
         return out
 
-    def _points(self, rows: slice, buffer_name: str) -> np.ndarray:
+    def _points(self, table: Source, rows: slice) -> np.ndarray:
         centre, length_scale = self.measured
-        block = read_reused(self.base, rows, slice(0, self.base.shape[1]))
+        block = read_reused(table, rows, slice(0, table.shape[1]))
         points = np.subtract(block, centre, out=workspace(block.shape, np.float64))
         points *= _PROFILES[self._nu][0] / length_scale
         return points
@@ -166,6 +204,29 @@ class RadialKernel(Measured):
 
     def _chunks_over(self, base: Source) -> tuple[int, int]:
         return 1, 1
+
+
+class CrossKernel(View):
+    """A kernel between new points, as rows, and its own, as columns."""
+
+    def __init__(self, square: Gram | RadialKernel, new: Source) -> None:
+        super().__init__(square.base)
+        self._describe_like(square)
+        self.name, self.shape = f"{square.name} at {new.name}", (new.shape[0], square.shape[0])
+        self.row_labels, self._square, self._new = new.row_labels, square, new
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        return self._square.against(self._new, *self._block(rows, columns, out))
+
+    def fingerprint(self) -> str:
+        return digest("new points", self._square.fingerprint(), self._new.fingerprint())
+
+    def prepare(self, job: Job) -> Source:
+        if isinstance(self._square, Gram):
+            square: Gram | RadialKernel = self._square.replace(base=self._square.base.prepare(job))
+        else:
+            square = cast(RadialKernel, self._square.prepare(job))
+        return self.replace(base=square.base, _square=square, _new=self._new.prepare(job))
 
 
 def _lengths(rows: slice, table: Source) -> list[np.ndarray]:
