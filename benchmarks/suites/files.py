@@ -46,7 +46,7 @@ def _panel_pass(path: Path) -> float:
         panels = open_panels(source.prepare(job), job, 2**28)
         return sum(job.runner.map("read", _sum_panel, range(len(panels.bounds)), panels))
 
-    return run_job(body, identity=source.fingerprint, input_bytes=source.nbytes)
+    return run_job(body, input_bytes=source.nbytes)
 
 
 def _zarr_layouts(folder: Path, size: int) -> Iterator[Row]:

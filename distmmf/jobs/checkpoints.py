@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from distmmf.errors import ChangedInputError, InputError, NotAccurateEnoughError, TryAgainError
+from distmmf.jobs.records import RECORDS
 from distmmf.store.folder import Folder, Location, open_folder
 from distmmf.store.generations import WORK, Output, digest
 from distmmf.store.lock import Lock
 
 log = logging.getLogger("distmmf")
 
-RECORDS = "steps"
-"""The folder in scratch that says which tasks have finished."""
 _PREFIX = "checkpoints-"
 
 

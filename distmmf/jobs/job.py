@@ -6,7 +6,6 @@ import logging
 import tempfile
 import time
 import uuid
-from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,15 +16,16 @@ import numpy as np
 
 from distmmf import __version__
 from distmmf.errors import (
-    ChangedInputError,
     DamagedStoreError,
     InputError,
     NotAccurateEnoughError,
     TooLargeError,
     TryAgainError,
 )
-from distmmf.jobs.checkpoints import RECORDS, checkpoint_folder, remove_checkpoints
-from distmmf.jobs.scratch import DamagedScratchError, Scratch
+from distmmf.jobs.checkpoints import checkpoint_folder, remove_checkpoints
+from distmmf.jobs.identity import Identity, digest_of
+from distmmf.jobs.records import RECORDS, Arrays, Records, run_recorded
+from distmmf.jobs.scratch import DamagedScratchError, Scratch, noting_writes
 from distmmf.runtime import Runner, format_bytes
 from distmmf.runtime.provenance import provenance
 from distmmf.store import Contents, read_store
@@ -38,55 +38,112 @@ if TYPE_CHECKING:
 log = logging.getLogger("distmmf")
 
 T = TypeVar("T")
-Arrays = dict[str, np.ndarray]
 
 _IN_MEMORY_BYTES = 512 << 20
+_TASKS_IN_A_ROUND = 32
+_MOST_REPAIRS = 32
+_POSITION = ".position"
 
 
 class Job:
-    """What a job's body works with. If `resumable`, finished work is recorded and not done again."""
+    """What a job's body works with. If `resumable`, finished work is recorded and not done again.
+
+    A saved value is a dictionary of arrays, or a NamedTuple or dataclass of arrays whose class is given as
+    `kind`. Names need not be unique: they are counted, within the checkpoint or iteration that encloses them.
+    """
 
     def __init__(self, runner: Runner, scratch: Scratch, resumable: bool = False) -> None:
         self.runner, self.scratch = runner, scratch
-        self._resumable = resumable
-        self._recorded = set(scratch.names(RECORDS)) if resumable else set()
-        self._uses: Counter[str] = Counter()
+        self._records = Records(scratch) if resumable else None
         self.resumed_tasks = 0
-        if self._recorded:
-            log.info("Resuming from the checkpoints in %s", scratch.url(""))
 
     def step(
         self, name: str, label: str, function: Callable[..., Arrays], items: Iterable[Any], *shared: Any
     ) -> list[Arrays]:
-        """`runner.map` with a checkpoint for each task. Tasks return little; bulk data goes to scratch."""
-        if not self._resumable:
-            return self.runner.map(label, function, items, *shared)
-        record = self._record(name)
-        present = set(self.scratch.names(f"{RECORDS}/{record}")) if record in self._recorded else set()
-        results: dict[str, Arrays] = {}
-        tasks, pending = [], {}
-        for index, item in enumerate(items):
-            tasks.append(task := f"{RECORDS}/{record}/{index}")
-            if str(index) in present:
-                results[task] = self.scratch.read_all(task)
-            else:
-                pending[task] = item
-        self.resumed_tasks += len(results)
-        fresh = self.runner.map(label, _run_recorded, pending.items(), self.scratch, function, *shared)
-        results.update(zip(pending, fresh, strict=True))
-        return [results[task] for task in tasks]
+        """`runner.map` with a checkpoint for each task. Tasks return little; bulk data goes to scratch.
 
-    def checkpoint(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
+        A task is done again if its item has changed, or if a scratch file that it wrote is lost.
+        """
+        if self._records is None:
+            return self.runner.map(label, function, items, *shared)
+        items = list(items)
+        record, marks = self._records.name(name), [digest_of(item) for item in items]
+        results = self._records.read_tasks(record, marks)
+        self.resumed_tasks += len(results)
+        pending = [index for index in range(len(items)) if index not in results]
+        tasks = [(f"{record}/{index}", marks[index], items[index]) for index in pending]
+        fresh = self.runner.map(label, run_recorded, tasks, self.scratch, function, *shared)
+        results.update(zip(pending, fresh, strict=True))
+        return [results[index] for index in range(len(items))]
+
+    def checkpoint(self, name: str, compute: Callable[[], T], kind: Callable[..., Any] = dict) -> T:
         """What `compute` returns, or returned before the job was interrupted."""
-        if not self._resumable:
+        if self._records is None:
             return compute()
-        record = self._record(name)
-        if record in self._recorded:
-            self.resumed_tasks += 1
-            return self.scratch.read_all(f"{RECORDS}/{record}")
-        result = compute()
-        self.scratch.write(f"{RECORDS}/{record}", result)
+        record = self._records.name(name)
+        if (saved := self._resume(record)) is not None:
+            return kind(**saved)
+        with self._records.inside(record), noting_writes() as files:
+            result = compute()
+        self._records.write(record, _fields(result), files)
         return result
+
+    def iterate(
+        self,
+        name: str,
+        start: Callable[[], T],
+        advance: Callable[[T], T],
+        is_final: Callable[[T], bool],
+        kind: Callable[..., Any] = dict,
+    ) -> T:
+        """Advance a state until it is final. Only the latest is kept, so scratch does not grow."""
+        if self._records is None:
+            state = start()
+            while not is_final(state):
+                state = advance(state)
+            return state
+        record, turn = self._records.name(name), 0
+        if (saved := self._resume(record)) is None:
+            with self._records.inside(f"{record}.start"):
+                state = start()
+        else:
+            turn, state = int(saved.pop(_POSITION)), kind(**saved)
+        while not is_final(state):
+            with self._records.inside(f"{record}.{turn}"):
+                state = advance(state)
+            self._records.write(record, _fields(state) | {_POSITION: np.asarray(turn + 1)})
+            self._records.remove_inside(f"{record}.{turn}")
+            turn += 1
+        return state
+
+    def fold(
+        self,
+        name: str,
+        label: str,
+        function: Callable[..., T],
+        spans: list[slice],
+        combine: Callable[[T, T], T],
+        *shared: Any,
+        kind: Callable[..., Any] = dict,
+    ) -> T:
+        """`runner.reduce` over consecutive spans. A long fold goes in rounds, and saves its total after each.
+
+        It resumes at the position that it had reached, even if the spans are now cut otherwise.
+        """
+        total: Any = None
+        record = self._records.name(name) if self._records else ""
+        if (saved := self._resume(record)) is not None:
+            done, total = int(saved.pop(_POSITION)), kind(**saved)
+            spans = [slice(max(span.start, done), span.stop) for span in spans if span.stop > done]
+        size = max(_TASKS_IN_A_ROUND, 4 * self.runner.slots)
+        for first in range(0, len(spans), size):
+            part = self.runner.reduce(label, function, spans[first : first + size], combine, *shared)
+            total = part if total is None else combine(total, part)
+            if self._records and first + size < len(spans):
+                self._records.write(
+                    record, _fields(total) | {_POSITION: np.asarray(spans[first + size].start)}
+                )
+        return total
 
     def require_scratch(self, needed: float) -> None:
         """Refuse, before any work, a job whose scratch cannot fit its disk. Its own checkpoints count as room."""
@@ -97,33 +154,30 @@ class Job:
                 f"{format_bytes(room)}; point --scratch (scratch=) at a larger disk"
             )
 
-    def _record(self, name: str) -> str:
-        self._uses[name] += 1
-        return f"{name.replace('/', '.')}.{self._uses[name]}"
+    def _resume(self, record: str) -> Arrays | None:
+        saved = self._records.read(record) if self._records else None
+        self.resumed_tasks += saved is not None
+        return saved
 
 
-def _run_recorded(
-    task: tuple[str, Any], scratch: Scratch, function: Callable[..., Arrays], *shared: Any
-) -> Arrays:
-    name, item = task
-    result = function(item, *shared)
-    scratch.write(name, result)
-    return result
+def _fields(value: Any) -> Arrays:
+    if isinstance(value, dict):
+        return value
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else vars(value)
 
 
 def run_job(
     body: Callable[[Job], T],
     *,
     out: Location | None = None,
-    identity: Callable[[], Any],
     input_bytes: int,
+    plan: Callable[[int], object] | None = None,
     client: Client | None = None,
     memory_limit: str | int | None = None,
     scratch: Location | None = None,
     overwrite: bool = False,
     update: bool = False,
     max_error: float | None = None,
-    inputs: Iterable[Location | None] = (),
 ) -> T:
     """Run `body`, resuming where an identical job stopped, and commit the `Contents` that it returns.
 
@@ -131,13 +185,16 @@ def run_job(
     ----------
     body : callable
         The work. Whatever it returns other than `Contents` is handed back, and nothing is stored.
+        All that it captures (as a closure, a `partial` or a method) makes the job's identity, so it should
+        capture nothing that only says where the job runs. The job fails if a source among those changes
+        meanwhile, and an `out` that is such a source, holds one or lies in one is refused.
     out : path or URL, optional
         The store to write. If an identical job has finished there, its contents are returned at once.
-    identity : callable
-        Gives JSON that tells this input and these options from all others. With an `out` or a `scratch`
-        it is called before the work and after it, and the job fails if the two differ.
     input_bytes : int
         The input's size, which decides whether scratch may stay in memory.
+    plan : callable, optional
+        Takes the bytes that a task may use, and refuses a job that cannot fit. It is called before any
+        checkpoint is touched.
     client, memory_limit
         As for `Runner`.
     scratch : path or URL, optional
@@ -148,32 +205,35 @@ def run_job(
         `out` must hold a result, which `body` reads and the new one replaces.
     max_error : float, optional
         Refuse a result whose `relative_error` attribute is larger.
-    inputs : paths or URLs
-        What the job reads. An `out` that is one of them, holds one or lies in one is refused.
     """
     started = time.perf_counter()
     if max_error is not None and not max_error >= 0:
         raise InputError(f"max_error must be zero or more, not {max_error}")
+    identity = Identity(body)
     with ExitStack() as stack:
-        output = None if out is None else stack.enter_context(open_output(out, inputs))
-        name = None if out is None and scratch is None else digest([__version__, identity()])
+        output = None if out is None else stack.enter_context(open_output(out, identity.origins))
+        name = None if out is None and scratch is None else identity.digest()
+        identity.watch_files()
         finished = _finished(output, name, update) if output and not overwrite else None
+        if finished is not None:
+            _require_accuracy(finished, max_error)
+            # A kill just after the commit leaves checkpoints, which this removes.
+            stack.enter_context(checkpoint_folder("finished", output, scratch))
+            return cast(T, finished)
+
+        runner = stack.enter_context(Runner(client, memory_limit))
+        if plan is not None:
+            plan(runner.memory)
         folder = None
         if name is not None:
             base = output.pointer.current if update and output and output.pointer else None
             folder = stack.enter_context(checkpoint_folder(digest([name, base]), output, scratch))
-        if finished is not None:
-            _require_accuracy(finished, max_error)
-            return cast(T, finished)
-
-        runner = stack.enter_context(Runner(client, memory_limit))
         fits_in_memory = runner.in_process and input_bytes <= min(_IN_MEMORY_BYTES, runner.memory // 2)
         if folder is None and not fits_in_memory:
             temporary = tempfile.TemporaryDirectory(prefix="distmmf-", ignore_cleanup_errors=True)
             folder = open_folder(stack.enter_context(temporary))
         job, result = _run_body(body, runner, folder, resumable=name is not None)
-        if name is not None and name != digest([__version__, identity()]):
-            raise ChangedInputError("the input changed while the job read it; run again once it is complete")
+        identity.require_unchanged()
         if not isinstance(result, Contents):
             return result
 
@@ -217,11 +277,14 @@ def _require_accuracy(contents: Contents, max_error: float | None) -> None:
 def _run_body(
     body: Callable[[Job], T], runner: Runner, folder: Folder | None, resumable: bool
 ) -> tuple[Job, T]:
-    """Damaged scratch is thrown away and made again, once."""
+    """A damaged scratch file is made again by the task that wrote it. Failing that, all of scratch is, once."""
+    repaired: set[str | None] = set()
     has_started_over = False
     while True:
         scratch = Scratch(folder.url if folder else None)
         _require_visible(scratch, runner)
+        if resumable and not repaired and scratch.names(RECORDS):
+            log.info("Resuming from the checkpoints in %s", scratch.url(""))
         job = Job(runner, scratch, resumable)
         try:
             return job, body(job)
@@ -230,9 +293,14 @@ def _run_body(
             _require_visible(Scratch(folder.url if folder else None), runner)
             if has_started_over or folder is None:
                 raise TryAgainError(f"{error}, though it was just written; check that storage") from None
-            log.warning("Starting over, because %s", error)
-            remove_checkpoints(folder)
-            has_started_over = True
+            is_new = error.name not in repaired and len(repaired) < _MOST_REPAIRS
+            repaired.add(error.name)
+            if resumable and is_new and Records(scratch).forget_writer_of(error.name):
+                log.warning("Redoing some tasks, because %s", error)
+            else:
+                log.warning("Starting over, because %s", error)
+                remove_checkpoints(folder)
+                has_started_over = True
 
 
 def _require_visible(scratch: Scratch, runner: Runner) -> None:

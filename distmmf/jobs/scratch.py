@@ -9,6 +9,7 @@ import shutil
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,10 +24,26 @@ _USUAL_INDEX_BYTES = 16 << 10
 # A piece is hashed while it is still in the processor's cache; over a network, requests cost more.
 _LOCAL_PIECE_BYTES = 1 << 20
 _REMOTE_PIECE_BYTES = 16 << 20
+_written: ContextVar[list[str]] = ContextVar("written")
 
 
 class DamagedScratchError(DamagedStoreError):
     """A scratch file is lost or corrupt. Its job can make it again."""
+
+    def __init__(self, message: str = "", name: str | None = None) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+@contextmanager
+def noting_writes() -> Iterator[list[str]]:
+    """The names of the scratch files that this thread writes meanwhile."""
+    names: list[str] = []
+    token = _written.set(names)
+    try:
+        yield names
+    finally:
+        _written.reset(token)
 
 
 class Scratch:
@@ -61,6 +78,7 @@ class Scratch:
     def write(self, name: str, arrays: Mapping[str, np.ndarray] | Iterable[tuple[str, np.ndarray]]) -> None:
         """Store arrays under a name, all or nothing. Pairs are taken in turn, so may share a buffer."""
         arrays = arrays.items() if isinstance(arrays, Mapping) else arrays
+        _written.get([]).append(name)
         if self._folder is None:
             self._memory[name] = {key: np.array(array, order="C") for key, array in arrays}
             return
@@ -94,6 +112,14 @@ class Scratch:
             name.removeprefix(f"{folder}/") for name in list(self._memory) if name.startswith(f"{folder}/")
         )
         return sorted({name.partition("/")[0] for name in inside})
+
+    def discard(self, name: str) -> None:
+        """Delete one file or folder, if it is there."""
+        if self._folder is None:
+            self._memory.pop(name, None)
+            self.remove(f"{name}/")
+        else:
+            self._folder.remove(name)
 
     def remove(self, prefix: str) -> None:
         """Delete everything whose name begins with `prefix`."""
@@ -136,9 +162,9 @@ class Scratch:
                 _check(xxh3_64_intdigest(name.encode() + text) == checksum)
                 yield file, json.loads(text)
         except FileNotFoundError:
-            raise DamagedScratchError(f"the scratch file {self.url(name)} is missing") from None
+            raise DamagedScratchError(f"the scratch file {self.url(name)} is missing", name) from None
         except DamagedScratchError:
-            raise DamagedScratchError(f"the scratch file {self.url(name)} fails its checksum") from None
+            raise DamagedScratchError(f"the scratch file {self.url(name)} fails its checksum", name) from None
 
     def _read_array(self, file: Any, entry: list[Any], out: np.ndarray | None) -> np.ndarray:
         offset, dtype, shape, checksum = entry

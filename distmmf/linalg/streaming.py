@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from distmmf.jobs.job import Job, run_job
 from distmmf.runtime import progress, require_memory, workspace
 from distmmf.runtime.memory import panel_budget
-from distmmf.sources import Panels, Source, check_absent_chunks, open_panels, require_unchanged
+from distmmf.sources import Panels, Source, check_absent_chunks, open_panels
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.protocol import spans
 from distmmf.sources.sparse import SparseSource, in_memory
@@ -144,16 +144,4 @@ def run_on_matrix(body: Callable[[Source, Job], T], source: Source, **cluster: A
     """Run a job that stores nothing on an opened matrix, which must be whole and must not change meanwhile."""
     check_absent_chunks(source, source.allow_absent)
 
-    def guarded(job: Job) -> T:
-        prepared = source.prepare(job)
-        fingerprint = prepared.fingerprint()
-        result = body(prepared, job)
-        require_unchanged(prepared, fingerprint)
-        return result
-
-    return run_job(
-        guarded,
-        identity=lambda: [body.__qualname__, source.fingerprint()],
-        input_bytes=source.nbytes,
-        **cluster,
-    )
+    return run_job(lambda job: body(source.prepare(job), job), input_bytes=source.nbytes, **cluster)

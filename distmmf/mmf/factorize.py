@@ -98,9 +98,7 @@ def factorize(
     contents = run_job(
         body,
         out=out,
-        identity=lambda: ["factorize", matrix.fingerprint(), asdict(options)],
         input_bytes=most_scratch(matrix, options.order),
-        inputs=[matrix.origin],
         client=client,
         memory_limit=memory_limit,
         scratch=scratch,

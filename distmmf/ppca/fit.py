@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from math import prod
 from typing import Any, NoReturn
@@ -17,15 +17,13 @@ from distmmf.ppca.batches import describe_batch, find_batch
 from distmmf.ppca.features import Features
 from distmmf.ppca.model import NAMES, Model, Request
 from distmmf.ppca.overlap import first_new_row
-from distmmf.ppca.passes import Passes
 from distmmf.ppca.plan import plan_table, require_root_memory
 from distmmf.ppca.solvers.methods import Solver, require_enough
 from distmmf.ppca.solvers.summary import Summary, merge, summarize
 from distmmf.ppca.solvers.wide import survey_columns
 from distmmf.ppca.stored import from_contents, to_contents
-from distmmf.sources import Source, require_unchanged
-from distmmf.sources.arrays import ArraySource
-from distmmf.sources.protocol import digest
+from distmmf.sources import Source
+from distmmf.sources.passes import Passes
 from distmmf.store import Contents, read_store
 from distmmf.store.folder import Location, open_folder
 from distmmf.store.generations import read_pointer
@@ -43,7 +41,7 @@ def fit(source: Source, request: Request, **job_options: Any) -> Model:
     def body(job: Job) -> Contents:
         return to_contents(_fit(job, source, source.prepare(job), request))
 
-    return from_contents(_run(body, source, asdict(request), **job_options))
+    return from_contents(_run(body, source, **job_options))
 
 
 def append(source: Source, out: Location, options: dict[str, Any], **job_options: Any) -> Model:
@@ -60,7 +58,7 @@ def append(source: Source, out: Location, options: dict[str, Any], **job_options
         new = _append(job, source, prepared, old, replace(old.request, **options))
         return None if new is old else to_contents(new)
 
-    contents = _run(body, source, ["append", options], out=out, update=True, **job_options)
+    contents = _run(body, source, out=out, update=True, **job_options)
     return from_contents(contents or read_store(out))
 
 
@@ -71,7 +69,7 @@ def add_rows(source: Source, seen: Summary | None, **job_options: Any) -> tuple[
         prepared = source.prepare(job)
         return _add_rows(job, prepared, seen), describe_batch(job, source, prepared, source.shape[0])
 
-    return _run(body, source, "summary", **job_options)
+    return _run(body, source, **job_options)
 
 
 def solve_summary(
@@ -81,13 +79,8 @@ def solve_summary(
     return Model(request, Solver(request, seen, _no_table).solve(), features, seen, batches)
 
 
-def _run(body: Callable[[Job], Any], source: Source, options: object, **job_options: Any) -> Any:
-    def identity() -> object:
-        layout = source.layout
-        grid = layout and [layout.sample_dim, layout.feature_dims]
-        return ["ppca", source.fingerprint(), digest(source.column_labels), grid, options]
-
-    return run_job(body, identity=identity, input_bytes=source.nbytes, inputs=[source.origin], **job_options)
+def _run(body: Callable[[Job], Any], source: Source, **job_options: Any) -> Any:
+    return run_job(body, input_bytes=source.nbytes, **job_options)
 
 
 def _fit(job: Job, source: Source, prepared: Source, request: Request, keep_root: bool = False) -> Model:
@@ -96,16 +89,12 @@ def _fit(job: Job, source: Source, prepared: Source, request: Request, keep_root
     plan = plan_table(prepared, request.n_components, job.runner.memory, request.solver, wants_root)
     log.debug("%s", plan)
     rows = cache(lambda: Passes(job, prepared))
-    # The fingerprint of an array in memory would cost a pass, and no other job writes to one.
-    mark = None if isinstance(prepared, ArraySource) else prepared.fingerprint()
     if plan.route == "columns":
         seen, spectrum = survey_columns(Passes(job, prepared, axis=1))
     else:
         seen, spectrum = _survey(rows(), with_root=plan.route == "rows"), None
     solution = Solver(request, seen, rows, spectrum).solve()
     batch = describe_batch(job, source, prepared, source.shape[0])
-    if mark is not None:
-        require_unchanged(prepared, mark)
     if seen.has_gaps:
         seen = seen._replace(root=np.empty((0, 0)))
     return Model(request, solution, Features.of(source), seen, [batch])
@@ -119,7 +108,7 @@ def _survey(rows: Passes, with_root: bool) -> Summary:
             "rows", "Reducing", Summary, summarize, merge, with_root, compiled, takes_sparse=not with_root
         )
 
-    return rows.once("rows", Summary, reduce)
+    return rows.job.checkpoint("rows", reduce, Summary)
 
 
 class CannotAddError(InputError):

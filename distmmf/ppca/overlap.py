@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.ppca.passes import Passes
 from distmmf.ppca.solvers.summary import tiles
+from distmmf.sources.passes import Passes
 
 _LANDMARKS_OF_A_KIND = 16
 # Chance can put one equal row into two tables, but hardly so many at the same distances.

@@ -11,14 +11,12 @@ from distmmf.ppca.solvers.em import EXTRAPOLATED_STEPS
 from distmmf.ppca.solvers.summary import GRAM_TILE_ROWS
 from distmmf.runtime import format_bytes, require_memory
 from distmmf.sources import Source
+from distmmf.sources.passes import plan_reading
+from distmmf.sources.staging import BLOCK_BYTES
 
 EXACT_SIDE = 2048
 """Up to this shorter side, an exact fit is also the quicker one."""
-_BLOCK_BYTES = 32 << 20
-_LEAST_BLOCK_BYTES = 2 << 20
-_TALLEST_STRIP_BYTES = 256 << 20
 _LARGEST_WIDE_ROOT_BYTES = 256 << 20
-_TILE_BYTES = 8 << 20
 # Two roots, their stack, and the Gram matrices and eigenvectors that merge them.
 _ROOT_COPIES = 12
 _ROUTES = {
@@ -26,17 +24,6 @@ _ROUTES = {
     "columns": "exactly, in two passes over blocks of columns",
     "iterative": "iteratively, with a pass for each step",
 }
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How one axis of a table is cut into blocks of whole rows, or whole columns."""
-
-    length: int
-    """Rows, or columns, in a block."""
-    rechunk: bool
-    """Whether one pass first copies the table to scratch, because its chunks are too long for a block."""
-    task_bytes: int
 
 
 @dataclass(frozen=True)
@@ -110,25 +97,6 @@ def plan_table(
     )
 
 
-def plan_reading(source: Source, axis: int, memory: int, added_bytes: int = 0) -> Reading:
-    """Blocks of whole chunks along `axis`. The caller allocates `added_bytes` for each row or column."""
-    size, across = source.shape[axis], source.shape[1 - axis]
-    chunks = (1, 1) if getattr(source, "reads_part_of_a_chunk", False) else source.chunks
-    step, chunk_across = min(chunks[axis], size), min(chunks[1 - axis], across)
-    line_bytes = across * source.dtype.itemsize + added_bytes
-    # Enough blocks to share out, each long enough to outweigh the merging of its result.
-    wanted = min(_BLOCK_BYTES, max(_LEAST_BLOCK_BYTES, size * line_bytes // 8)) // line_bytes
-    least = 16 * across if across <= EXACT_SIDE else 256
-    wanted = max(wanted, min(least, _TALLEST_STRIP_BYTES // line_bytes))
-    wanted = min(size, max(1, min(wanted, memory // 8 // line_bytes)))
-    rechunk = chunk_across < across and step * line_bytes > min(memory // 4, _TALLEST_STRIP_BYTES)
-    length = wanted if rechunk else min(size, step * max(1, wanted // step))
-    decoding = 2 * step * chunk_across * source.dtype.itemsize
-    if rechunk:
-        decoding = 3 * max(decoding // 2, _BLOCK_BYTES)
-    return Reading(length, rechunk, length * line_bytes + decoding + _TILE_BYTES)
-
-
 def em_bytes(features: int, count: int) -> int:
     """Each feature has normal equations of its own, and a place in the steps that are extrapolated."""
     return 8 * features * (4 * (count + 1) ** 2 + 6 * (EXTRAPOLATED_STEPS + 1) * (count + 2) + 4 * 64)
@@ -148,5 +116,5 @@ def _working_bytes(route: str, samples: int, features: int, count: int) -> int:
     if route == "iterative":
         return 8 * features * (6 * krylov.KEPT_BLOCKS * krylov.block_size(count, features) + 128)
     if route == "columns":
-        return 8 * (_ROOT_COPIES * samples**2 + 4 * count * features + 2 * _BLOCK_BYTES // 4)
+        return 8 * (_ROOT_COPIES * samples**2 + 4 * count * features + 2 * BLOCK_BYTES // 4)
     return 8 * features * (_ROOT_COPIES * features + GRAM_TILE_ROWS if samples > features else 4 * samples)

@@ -102,7 +102,6 @@ def convert(
 
     return run_job(
         body,
-        identity=opened.fingerprint,
         input_bytes=opened.nbytes,
         client=client,
         memory_limit=memory_limit,

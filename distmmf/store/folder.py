@@ -8,20 +8,27 @@ import re
 import shutil
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from distmmf.errors import InputError, TryAgainError, is_disk_full
 
+T = TypeVar("T")
 Location = str | os.PathLike[str]
 Bytes = bytes | memoryview
 
 CONCURRENT_FILES = 16
 _UPLOAD_PART_BYTES = 16 << 20
 _PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
+
+
+def concurrently(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """`map` for file operations. Each waits for the disk or the network, so they wait together."""
+    with ThreadPoolExecutor(CONCURRENT_FILES) as pool:
+        return list(pool.map(function, items))
 
 
 def redact(text: str) -> str:

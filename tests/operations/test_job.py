@@ -38,8 +38,12 @@ class Squares:
         total = total + sum(job.scratch.read(f"squares/{item}", "x") for item in range(4))
         return Contents({}, {"total": int(total)})
 
-    def run(self, identity="same", **options):
-        return run_job(self.body, identity=lambda: identity, input_bytes=0, **options).attrs["total"]
+    def fingerprint(self):
+        return self.identity
+
+    def run(self, identity="same", origin=None, **options):
+        self.identity, self.origin = identity, origin
+        return run_job(self.body, input_bytes=0, **options).attrs["total"]
 
 
 def interrupt(**options):
@@ -70,14 +74,17 @@ def test_a_checkpoint_of_another_job_is_not_reused(out):
     assert not list(out.glob(".*"))
 
 
-@pytest.mark.parametrize("victim", ["squares/1", "steps/squares.1/1", "steps/begin.1"])
-def test_a_damaged_checkpoint_makes_the_job_start_over(out, victim):
+@pytest.mark.parametrize(
+    ("victim", "redone"),
+    [("squares/1", {1, 3}), ("steps/squares.1/1", {1, 3}), ("steps/begin.1", {"begin", 3})],
+)
+def test_a_damaged_file_is_made_again_by_its_own_task(out, victim, redone):
     interrupt(out=out)
     (path,) = out.glob(f".distmmf/*/{victim}")
     path.write_bytes(b"\xff" + path.read_bytes()[1:])
     job = Squares()
     assert job.run(out=out) == 114
-    assert set(job.done) == {"begin", 0, 1, 2, 3}
+    assert set(job.done) == redone
 
 
 def test_steps_of_one_name_are_kept_apart(out):
@@ -88,8 +95,8 @@ def test_steps_of_one_name_are_kept_apart(out):
         return values
 
     with pytest.raises(TryAgainError):
-        run_job(body, out=out, identity=int, input_bytes=0)
-    assert run_job(body, out=out, identity=int, input_bytes=0) == [0, 1]
+        run_job(body, out=out, input_bytes=0)
+    assert run_job(body, out=out, input_bytes=0) == [0, 1]
 
 
 def test_an_identical_finished_job_does_nothing_unless_told_to_overwrite(out):
@@ -128,8 +135,11 @@ def test_a_refused_rerun_keeps_the_checkpoints(out):
 
 
 def test_an_input_that_changes_fails_the_job(out):
+    class Changing(Squares):
+        fingerprint = itertools.count().__next__
+
     with pytest.raises(TryAgainError, match="input changed"):
-        run_job(Squares().body, out=out, identity=itertools.count().__next__, input_bytes=0)
+        Changing().run(out=out)
     assert not out.exists()
 
 
@@ -148,26 +158,26 @@ def test_an_update_replaces_the_result_or_changes_nothing(out):
     def add_one(job):
         return Contents({}, {"total": read_store(out).attrs["total"] + 1})
 
-    for body, identity in [(add_one, "a"), (add_one, "a"), (lambda job: None, "b")]:
-        run_job(body, out=out, identity=identity.__str__, input_bytes=0, update=True)
+    for body in [add_one, add_one, lambda job: None]:
+        run_job(body, out=out, input_bytes=0, update=True)
         assert read_store(out).attrs["total"] == 115
 
 
 def test_the_store_that_holds_the_input_is_not_overwritten(out):
     Squares().run(out=out)
     with pytest.raises(InputError, match="holds the input"):
-        Squares().run(out=out, overwrite=True, inputs=[next(out.glob("generation-*"))])
+        Squares().run(out=out, overwrite=True, origin=next(out.glob("generation-*")))
 
 
 def test_nothing_is_written_inside_the_input(tmp_path, out):
     with pytest.raises(InputError, match="inside the input"):
-        Squares().run(out=out, inputs=[tmp_path])
+        Squares().run(out=out, origin=tmp_path)
 
 
 def test_scratch_beyond_the_disk_is_refused(out):
-    run_job(lambda job: job.require_scratch(1000), out=out, identity=int, input_bytes=0)
+    run_job(lambda job: job.require_scratch(1000), out=out, input_bytes=0)
     with pytest.raises(TooLargeError, match=r"1.0 EB of scratch space.*--scratch"):
-        run_job(lambda job: job.require_scratch(1e18), out=out, identity=int, input_bytes=0)
+        run_job(lambda job: job.require_scratch(1e18), out=out, input_bytes=0)
 
 
 def test_temporary_scratch_is_removed_after_any_failure(tmp_path, monkeypatch, client):
@@ -178,14 +188,14 @@ def test_temporary_scratch_is_removed_after_any_failure(tmp_path, monkeypatch, c
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_job(body, identity=int, input_bytes=0, client=client)
+        run_job(body, input_bytes=0, client=client)
     assert not any(tmp_path.iterdir())
 
 
 def test_scratch_that_workers_cannot_see_is_found_before_the_work(client):
     # Each process has a memory:// of its own, as each node has its own /tmp.
     with pytest.raises(InputError, match=r"worker at .* cannot use the scratch folder .*--scratch"):
-        run_job(pytest.fail, identity=int, input_bytes=0, client=client, scratch="memory://scratch")
+        run_job(pytest.fail, input_bytes=0, client=client, scratch="memory://scratch")
 
 
 def test_timings_and_provenance_are_stored(out):
@@ -233,7 +243,7 @@ def test_a_running_job_renews_its_lease(out, monkeypatch):
         written = claim.stat().st_mtime
         return wait_for(lambda: claim.stat().st_mtime > written)
 
-    assert run_job(body, out=out, identity=int, input_bytes=0)
+    assert run_job(body, out=out, input_bytes=0)
 
 
 def test_a_job_that_lost_its_lease_commits_nothing(out):
@@ -243,5 +253,5 @@ def test_a_job_that_lost_its_lease_commits_nothing(out):
         return Contents({}, {"total": -1})
 
     with pytest.raises(TryAgainError, match="lost its lock"):
-        run_job(overtaken, out=out, identity=int, input_bytes=0)
+        run_job(overtaken, out=out, input_bytes=0)
     assert read_store(out).attrs["total"] == 114

@@ -35,18 +35,29 @@ def task(index, scratch, stage, seed, gate, ballast):
     return {"value": np.array(value)}
 
 
+class Gate:
+    def __init__(self, path):
+        self.path = path
+
+    def fingerprint(self):
+        return "gate"
+
+
 def run(out, seed=0, gate=None, padding=0, **options):
+    # The gate is no part of the job's identity.
+    held = Gate(gate)
+
     def body(job):
         # Large enough to be sent to each worker once, not with each task.
         ballast = np.zeros(10_000)
         for stage in range(STAGES):
-            shared = job.scratch, stage, seed, gate, ballast
+            shared = job.scratch, stage, seed, held.path, ballast
             results = job.step(f"stage{stage}", "toy", task, range(TASKS), *shared)
         values = np.array([result["value"] for result in results])
         arrays = {"values": (("task",), values), "padding": (("byte",), np.ones(padding, np.uint8))}
         return Contents(arrays, {"kind": "toy", "relative_error": seed / 10})
 
-    return run_job(body, out=out, identity=lambda: [seed, padding], input_bytes=0, **options)
+    return run_job(body, out=out, input_bytes=0, **options)
 
 
 @click.command()

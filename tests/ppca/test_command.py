@@ -13,10 +13,9 @@ import zarr
 import distmmf
 from distmmf import PPCA, InputError
 from distmmf.jobs.scratch import Scratch
-from distmmf.ppca import passes, plan
 from distmmf.ppca.fit import append
 from distmmf.ppca.outputs.streaming import stream_outputs
-from distmmf.sources import open_table
+from distmmf.sources import open_table, passes
 from tests.ppca.truth import assert_is_the_svd_fit, table, with_gaps
 
 
@@ -186,8 +185,8 @@ def test_tables_that_only_share_a_run_of_equal_rows_are_both_added(add):
 
 @pytest.mark.parametrize(("share", "solver"), [(0, "exact"), (0, "iterative"), (0.2, "auto")])
 def test_a_job_stopped_after_every_checkpoint_still_ends_the_same(share, solver, tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "_BLOCK_BYTES", 1)
-    monkeypatch.setattr(passes, "_TASKS_IN_A_ROUND", 8)
+    monkeypatch.setattr(passes, "BLOCK_BYTES", 1)
+    monkeypatch.setattr("distmmf.jobs.job._TASKS_IN_A_ROUND", 8)
     monkeypatch.setattr(passes, "_BLOCKS_IN_A_TASK", 1)
     rows, model = with_gaps(table(3000, 6, rank=2), share), PPCA(2, solver=solver, memory_limit="1GB")
     unbroken, write, stops = model.fit(rows).loadings_, Scratch.write, []
@@ -202,7 +201,7 @@ def test_a_job_stopped_after_every_checkpoint_still_ends_the_same(share, solver,
         with contextlib.suppress(KeyboardInterrupt):
             model.fit(rows, out=tmp_path / "model")
             break
-    assert any(name.startswith("partial/") for name in stops)
+    assert any("+rows" in name for name in stops)
     np.testing.assert_array_equal(distmmf.load(tmp_path / "model").loadings_, unbroken)
 
 

@@ -13,7 +13,7 @@ from distmmf import PPCA, TooLargeError
 from distmmf.kernels.gram import shifted_products
 from distmmf.ppca import fit, plan
 from distmmf.ppca.solvers.summary import merge, summarize
-from distmmf.sources import open_table
+from distmmf.sources import open_table, passes
 from tests.ppca.truth import assert_is_the_svd_fit, table, with_gaps
 
 
@@ -30,7 +30,7 @@ def either_product(request, monkeypatch):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(plan, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(passes, "BLOCK_BYTES", 4096)
 
 
 @pytest.mark.parametrize("count", [0, 1, 5, 11])
@@ -84,7 +84,7 @@ def test_signs_of_tied_entries_do_not_depend_on_rounding():
 
 @pytest.mark.usefixtures("small_blocks")
 def test_column_chunks_are_rechunked_once_when_a_strip_is_too_tall(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "_TALLEST_STRIP_BYTES", 10_000)
+    monkeypatch.setattr(passes, "_TALLEST_STRIP_BYTES", 10_000)
     values = table(2000)
     model = PPCA(3).fit(stored(tmp_path, values, (2000, 1)))
     assert any("rechunk" in label.lower() for label in model.summary()["timings"])
@@ -152,7 +152,7 @@ def test_wide_data_too_large_to_hold_goes_by_columns(tmp_path, monkeypatch):
 
 
 def test_memory_is_within_the_plan_and_independent_of_the_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "_BLOCK_BYTES", 1 << 20)
+    monkeypatch.setattr(passes, "BLOCK_BYTES", 1 << 20)
     peaks = []
     for samples in (40_000, 400_000):
         values = np.random.default_rng(0).standard_normal((samples, 32), np.float32)

@@ -18,7 +18,7 @@ def whole(source):
 
 
 def in_job(body, **options):
-    return run_job(body, identity=dict, input_bytes=0, **options)
+    return run_job(body, input_bytes=0, **options)
 
 
 def hdf5(path, **options):

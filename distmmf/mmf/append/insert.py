@@ -18,7 +18,6 @@ from distmmf.mmf.factorize import factorize_source, planned_memory, search_figur
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source, check_absent_chunks, ensure_symmetric, open_matrix, require_unchanged
-from distmmf.sources.protocol import digest
 from distmmf.store import Contents, read_store
 from distmmf.store.folder import Location, open_folder
 from distmmf.store.generations import read_pointer
@@ -99,20 +98,17 @@ def insert_rows(
             raise InputError(f"{open_folder(base).url} holds no MMF; `distmmf ppca` adds samples to a model.")
         return Factorization.from_contents(contents)
 
-    def body(job: Job) -> Contents | Factorization:
+    def body(
+        job: Job, _version: object = store and read_pointer(open_folder(store))
+    ) -> Contents | Factorization:
         old = current()
         new = _update(old, matrix, verify, job)
         return old if new is old else new.to_contents()
-
-    def identity() -> list[Any]:
-        version = repr(read_pointer(open_folder(store))) if store else digest(current().rotations)
-        return ["insert", matrix.fingerprint(), verify, version]
 
     outcome = run_job(
         body,
         out=store,
         update=store is not None,
-        identity=identity,
         input_bytes=most_scratch(matrix, LARGEST_ORDER),
         **running,
     )

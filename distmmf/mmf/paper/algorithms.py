@@ -181,7 +181,7 @@ def _info(algorithm: str, method: Method) -> dict[str, Any]:
 
 
 def _run(body: Callable[[Job], Factorization], matrix: Source, client: Client | None) -> Factorization:
-    return run_job(body, identity=matrix.fingerprint, input_bytes=matrix.nbytes, client=client)
+    return run_job(body, input_bytes=matrix.nbytes, client=client)
 
 
 def _read(matrix: Source, job: Job) -> np.ndarray:

@@ -10,10 +10,10 @@ from distmmf.jobs.job import Job, run_job
 from distmmf.ppca.features import coordinates
 from distmmf.ppca.model import NAMES, Model
 from distmmf.ppca.outputs.rows import AXES, Outputs
-from distmmf.ppca.passes import Passes
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source
 from distmmf.sources.arrays import ArraySource, DaskSource, dense_values
+from distmmf.sources.passes import Passes
 from distmmf.sources.protocol import spans, working_dtype
 from distmmf.sources.staging import BLOCK_BYTES, block_shape
 from distmmf.sources.views import View
@@ -33,7 +33,7 @@ def apply_model(model: Model, source: Source, names: tuple[str, ...], **job_opti
     if isinstance(source, DaskSource):
         flat = _lazily(source.array, outputs)
     else:
-        flat = run_job(body, identity=source.fingerprint, input_bytes=source.nbytes, **job_options)
+        flat = run_job(body, input_bytes=source.nbytes, **job_options)
     return [
         flat[:, place].reshape(len(flat), *outputs.shape(name)) for name, place in outputs.columns.items()
     ]

@@ -16,8 +16,8 @@ from distmmf.jobs.job import Job, run_job
 from distmmf.ppca.model import Model
 from distmmf.ppca.outputs.apply import labelled, outputs_for
 from distmmf.ppca.outputs.rows import Outputs
-from distmmf.ppca.passes import Passes
 from distmmf.sources import Source, require_unchanged
+from distmmf.sources.passes import Passes
 from distmmf.sources.protocol import digest
 from distmmf.store.contents import METADATA, group_metadata, to_json
 from distmmf.store.folder import Folder, Location, open_folder
@@ -77,7 +77,7 @@ def stream_outputs(
         stack.callback(work.remove)
         # Workers that can write the outputs can also see scratch that lies beside them.
         scratch = scratch or work.url
-        run_job(body, identity=lambda: finished, input_bytes=source.nbytes, scratch=scratch, **job_options)
+        run_job(body, input_bytes=source.nbytes, scratch=scratch, **job_options)
         lock.check()
         _publish(draft, folder, earlier.get(_ARRAYS, []), finished)
 

@@ -12,12 +12,12 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.ppca.gaussian import Gaussian
 from distmmf.ppca.model import Outcome, Request, Solution, select_active
-from distmmf.ppca.passes import Passes, add
 from distmmf.ppca.plan import require_em_memory
 from distmmf.ppca.solvers import em, krylov
 from distmmf.ppca.solvers.spectrum import Spectrum, first_that
 from distmmf.ppca.solvers.summary import Summary
 from distmmf.runtime.native import single_threaded_blas
+from distmmf.sources.passes import Passes, add
 
 log = logging.getLogger("distmmf")
 
@@ -139,14 +139,14 @@ class Solver:
             log.info("Lanczos pass %d: relative residual %.2g", space.passes, space.residual)
             return space
 
-        space = rows.iterate(
+        space = rows.job.iterate(
             f"lanczos-{count}",
-            krylov.Subspace,
             lambda: krylov.start(count, self.width),
             advance,
             lambda space: bool(
                 space.residual <= tolerance or space.passes >= most_passes or not len(space.trial)
             ),
+            krylov.Subspace,
         )
         return krylov.spectrum(space, count, self.summary.squares.sum() / self.samples), space
 
@@ -174,7 +174,7 @@ class Solver:
         def is_final(climb: em.Climb) -> bool:
             return bool(climb.settled or climb.passes >= self.request.max_iter)
 
-        climb = rows.iterate(f"em-{count}", em.Climb, start, advance, is_final)
+        climb = rows.job.iterate(f"em-{count}", start, advance, is_final, em.Climb)
         gaussian, scores = climber.model(climb.points[-1]), climb.log_likelihoods * entries_a_sample
         floored = int((gaussian.noise <= 2 * climber.floor).sum())
         outcome = Outcome(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distmmf.ppca.passes import Passes
 from distmmf.ppca.solvers.spectrum import Spectrum
 from distmmf.ppca.solvers.summary import Summary, contrasts, fill_gaps, root_of, summarize
+from distmmf.sources.passes import Passes
 
 
 class Columns(NamedTuple):
@@ -23,8 +23,8 @@ class Columns(NamedTuple):
 
 def survey_columns(columns: Passes) -> tuple[Summary, Spectrum]:
     samples = columns.source.shape[0]
-    found = columns.once(
-        "columns", Columns, lambda: columns.reduce("columns", "Reducing", Columns, _summarize, _join)
+    found = columns.job.checkpoint(
+        "columns", lambda: columns.reduce("columns", "Reducing", Columns, _summarize, _join), Columns
     )
 
     def project(left: np.ndarray) -> np.ndarray:
