@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from distmmf.mmf.result.factorization import Factorization, Trunk
+from distmmf.mmf.result.probes import probe_vectors
 
 
 def dense_basis(tuples, rotations, size):
@@ -40,6 +41,7 @@ def dense_truth(matrix, tuples, rotations, first_level=None, labels=None):
         norm=norm,
         trunk=trunk,
         labels=labels,
+        extras={"probes": matrix @ probe_vectors(size)},
     )
     return factorization, basis.T @ kept @ basis
 

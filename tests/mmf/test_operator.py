@@ -28,10 +28,10 @@ def test_every_operation_matches_the_dense_approximation(size, order, core_size,
         assert_close(f @ x, dense @ x, atol=1e-11)
         assert_close(f.transform(x), basis @ x, atol=1e-12)
         assert_close(f.inverse_transform(x), basis.T @ x, atol=1e-12)
-        assert_close(shifted @ f.solve(x, shift=0.3), x, atol=1e-8)
+        assert_close(shifted @ f.solve(x, shift=0.3, check=False), x, atol=1e-8)
     assert_close(f.to_dense(), dense, atol=1e-11)
     assert_close(f.wavelets().toarray(), basis, atol=1e-12)
-    assert_close(f.slogdet(0.3), np.linalg.slogdet(shifted), atol=1e-8)
+    assert_close(f.slogdet(0.3, check=False), np.linalg.slogdet(shifted), atol=1e-8)
     assert_close(np.sort(f.eigenvalues), np.linalg.eigvalsh(dense), atol=1e-11)
     assert_close(f.power(2, shift=0.3).to_dense(), shifted @ shifted, atol=1e-10)
 
@@ -74,7 +74,7 @@ def test_indefinite_and_singular_approximations_are_named():
 @pytest.mark.parametrize("scale", [1e-150, 1e150])
 def test_extreme_scales(scale):
     f, dense = random_factorization(symmetric(20))
-    scaled = f.replace(core=f.core * scale, wavelet_diagonal=f.wavelet_diagonal * scale)
+    scaled, _ = random_factorization(symmetric(20) * scale)
     assert_close(scaled.solve(np.ones(20)) * scale, np.linalg.solve(dense, np.ones(20)))
     assert_close(scaled.logdet(), f.logdet() + 20 * np.log(scale))
 

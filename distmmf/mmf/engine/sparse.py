@@ -20,7 +20,8 @@ from distmmf.mmf.engine.dense import DenseMatrix
 from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.shuffle import Sent, joined, send
-from distmmf.mmf.engine.survey import NEIGHBOURS, Survey, probe_vectors
+from distmmf.mmf.engine.survey import NEIGHBOURS, Survey
+from distmmf.mmf.result.probes import probe_vectors
 from distmmf.runtime import workspace
 
 SURVIVING_SHARE = 0.5

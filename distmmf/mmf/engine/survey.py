@@ -4,22 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from distmmf.jobs.job import Arrays
 from distmmf.kernels.panels import PROBES
+from distmmf.mmf.result.probes import probe_vectors
 
 NEIGHBOURS = 8
-PROBE_SEED = 0x9E3779B9
-"""Part of the store's format: appends compare rows by their stored products."""
-
-
-@lru_cache(maxsize=1)
-def probe_vectors(size: int) -> np.ndarray:
-    """The same (size, 4) random vectors for every task; those of a larger size begin with them."""
-    return np.random.default_rng(PROBE_SEED).standard_normal((size, PROBES), np.float32)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job, run_job
 from distmmf.mmf.engine.options import Options
-from distmmf.mmf.paper.levels import Levels
-from distmmf.mmf.paper.method import Method, Rotations, Search, require_feasible
+from distmmf.mmf.paper.levels import LevelBuilder
+from distmmf.mmf.paper.method import Method, RotationChoice, TupleChoice, require_feasible
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime import require_memory
 from distmmf.sources import Source, check_absent_chunks, describe_entry, ensure_symmetric, open_matrix
@@ -29,8 +29,8 @@ def batch_mmf(
     order: int = 3,
     core_size: int | None = None,
     *,
-    search: Search = "exhaustive",
-    rotations: Rotations = "optimal",
+    search: TupleChoice = "exhaustive",
+    rotations: RotationChoice = "optimal",
     dictionary_size: int = 100,
     seed: int = 0,
     client: Client | None = None,
@@ -73,7 +73,7 @@ def batch_mmf(
     def body(job: Job) -> Factorization:
         slots = job.runner.slots if search == "exhaustive" else 1
         require_feasible(method.batch_steps(size, core) // slots, size, order)
-        levels = Levels(_read(matrix, job), method, job.runner, size)
+        levels = LevelBuilder(_read(matrix, job), method, job.runner, size)
         levels.descend(core)
         return levels.result(matrix.row_labels, _info("batch", method), np.arange(size))
 
@@ -86,8 +86,8 @@ def incremental_mmf(
     core_size: int | None = None,
     *,
     initial_size: int | None = None,
-    search: Search = "exhaustive",
-    rotations: Rotations = "optimal",
+    search: TupleChoice = "exhaustive",
+    rotations: RotationChoice = "optimal",
     dictionary_size: int = 100,
     seed: int = 0,
     client: Client | None = None,
@@ -113,7 +113,7 @@ def incremental_mmf(
         steps = method.batch_steps(start, min(standing_core, start)) // job.runner.slots
         require_feasible(steps + method.insert_steps(start, size, standing_core), size, order)
         rows = np.random.default_rng(seed).permutation(size)
-        levels = Levels(_read(matrix, job)[np.ix_(rows, rows)], method, job.runner, start)
+        levels = LevelBuilder(_read(matrix, job)[np.ix_(rows, rows)], method, job.runner, start)
         levels.descend(standing_core)
         for _ in range(start, size):
             levels.insert_next_row(standing_core)
@@ -127,8 +127,8 @@ def insert_row(
     factorization: Factorization,
     source: Any,
     *,
-    search: Search = "exhaustive",
-    rotations: Rotations = "optimal",
+    search: TupleChoice = "exhaustive",
+    rotations: RotationChoice = "optimal",
     dictionary_size: int = 100,
     seed: int = 0,
     client: Client | None = None,
@@ -162,7 +162,7 @@ def insert_row(
 
     def body(job: Job) -> Factorization:
         require_feasible(method.insert_steps(start, size, core), size, method.order)
-        levels = Levels(_read(matrix, job), method, job.runner, start)
+        levels = LevelBuilder(_read(matrix, job), method, job.runner, start)
         levels.count = factorization.levels
         levels.tuples[: levels.count] = factorization.tuples
         for _ in range(start, size):

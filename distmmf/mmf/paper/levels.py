@@ -10,13 +10,14 @@ from distmmf.kernels.search.greedy import renumbered
 from distmmf.kernels.search.knockout import apply_level, float_row
 from distmmf.mmf.paper.method import Method
 from distmmf.mmf.result.factorization import Factorization
+from distmmf.mmf.result.probes import probe_vectors
 from distmmf.runtime import Runner
 
 # About a twentieth of a second: long beside the overhead of a task.
 STEPS_PER_BATCH = 50_000_000
 
 
-class Levels:
+class LevelBuilder:
     """The levels found so far for the leading rows of `matrix`, and what they leave of those rows."""
 
     def __init__(self, matrix: np.ndarray, method: Method, runner: Runner, size: int) -> None:
@@ -96,7 +97,8 @@ class Levels:
         """The factorization of the matrix whose row `rows[i]` is row `i` here."""
         tuples, active = self.tuples[: self.count], self.active
         active = active[np.argsort(rows[active])]
-        norm = np.linalg.norm(self.matrix)
+        norm, probes = np.linalg.norm(self.matrix), np.empty_like(probe_vectors(len(rows)), np.float64)
+        probes[rows] = self.matrix @ probe_vectors(len(rows))[rows]
         return Factorization(
             tuples=renumbered(tuples, rows),
             rotations=self.rotations[: self.count],
@@ -107,6 +109,7 @@ class Levels:
             norm=float(np.ldexp(norm, self.exponent)),
             labels=labels,
             info=info,
+            extras={"probes": np.ldexp(probes, self.exponent)},
         )
 
 

@@ -11,8 +11,8 @@ from distmmf.errors import InputError, TooLargeError
 from distmmf.kernels.search.candidates import DICTIONARY, EIGENVECTORS, OPTIMAL
 from distmmf.mmf.engine.options import Options
 
-Search = Literal["exhaustive", "correlation"]
-Rotations = Literal["dictionary", "eigenvectors", "optimal"]
+TupleChoice = Literal["exhaustive", "correlation"]
+RotationChoice = Literal["dictionary", "eigenvectors", "optimal"]
 
 RULES = {"dictionary": DICTIONARY, "eigenvectors": EIGENVECTORS, "optimal": OPTIMAL}
 LARGEST_DICTIONARY = 1000
@@ -26,8 +26,8 @@ class Method:
     """How tuples and rotations are chosen."""
 
     order: int
-    search: Search
-    rotations: Rotations
+    search: TupleChoice
+    rotations: RotationChoice
     dictionary_size: int
     seed: int
 

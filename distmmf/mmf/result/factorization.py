@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from os import PathLike
 from types import MappingProxyType
@@ -16,7 +16,9 @@ from numpy.typing import ArrayLike
 
 from distmmf.errors import DamagedStoreError, InputError
 from distmmf.kernels.apply.rotate import rotate_both_sides
+from distmmf.linalg.operands import as_rows
 from distmmf.mmf.result.operator import MultiresolutionOperator, frozen
+from distmmf.mmf.result.probes import Remainder, probe_vectors
 
 if TYPE_CHECKING:
     import xarray
@@ -63,8 +65,8 @@ class Trunk:
 class Factorization(MultiresolutionOperator):
     """A multiresolution factorization `C ≈ QᵀHQ`, and the immutable SciPy `LinearOperator` `QᵀHQ`.
 
-    Products, solves, determinants and powers are exact for the approximation `QᵀHQ`. They can be far from those
-    of `C` itself; `distmmf.solve` solves the true system.
+    Products, solves, determinants and powers are exact for the approximation `QᵀHQ`. A solve or a determinant
+    that would say nothing of `C` is refused; `distmmf.solve` and `distmmf.logdet` answer for `C` itself.
 
     Attributes
     ----------
@@ -89,7 +91,7 @@ class Factorization(MultiresolutionOperator):
     info : mapping
         Options and provenance.
     extras : mapping of arrays
-        What appends need to know of the source.
+        What the checks of solves and appends need to know of the matrix.
     """
 
     def __init__(
@@ -135,6 +137,46 @@ class Factorization(MultiresolutionOperator):
     def relative_error(self) -> float:
         """`‖C − QᵀHQ‖_F / ‖C‖_F`."""
         return float(np.sqrt(self.level_errors.sum()))
+
+    @cached_property
+    def _remainder(self) -> Remainder:
+        probes = self.extras.get("probes")
+        products = None if probes is None else probes - self @ probe_vectors(self.shape[0])
+        return Remainder(self.relative_error * self.norm, products)
+
+    def solve(self, b: Any, shift: float = 0.0, check: bool = True) -> Any:
+        """Solve the *approximate* system `(QᵀHQ + shift I) x = b`, exactly.
+
+        The residual of `x` in the true system is estimated from stored random products. Where it exceeds `‖b‖`,
+        this raises `NotAccurateEnoughError`, unless `check` is false. `distmmf.solve` solves the true system.
+        """
+        columns, relabel = as_rows(b, self.shape[0], self.labels)
+        x = super().solve(columns, shift)
+        if check and x.size:
+            self._remainder.require_small_residual(columns, x)
+        return relabel(x)
+
+    def slogdet(self, shift: float = 0.0, check: bool = True) -> tuple[float, float]:
+        """The sign, and the logarithm of the magnitude, of `det(QᵀHQ + shift I)`. `check` is as for `logdet`."""
+        found = super().slogdet(shift)
+        if check:
+            self._require_close_spectrum(shift)
+        return found
+
+    def logdet(self, shift: float = 0.0, check: bool = True) -> float:
+        """`log det(QᵀHQ + shift I)` of a positive definite *approximation*.
+
+        Where that says nothing of the true determinant, this raises `NotAccurateEnoughError`, unless `check` is
+        false. `distmmf.logdet` estimates the true one.
+        """
+        found = super().logdet(shift)
+        if check:
+            self._require_close_spectrum(shift)
+        return found
+
+    def _require_close_spectrum(self, shift: float) -> None:
+        solve = partial(self.solve, shift=shift, check=False)
+        self._remainder.require_close_spectrum(self.eigenvalues + shift, solve)
 
     def _arguments(self) -> dict[str, Any]:
         named = {name: getattr(self, name) for name in (*DIMENSIONS, "norm", "labels", "trunk")}
@@ -193,7 +235,7 @@ class Factorization(MultiresolutionOperator):
             f"  levels          {self.levels:,}",
             f"  core            {self.core_size:,} of {size:,} rows",
             f"  relative error  {self.relative_error:.4g}",
-            f"  numbers in Q, H {self.stored_numbers:,} ({100 * self.stored_numbers / size**2:.3g}% of the matrix's)",
+            f"  stored numbers  {self.stored_numbers:,} ({100 * self.stored_numbers / size**2:.3g}% of the matrix's)",
         ]
         if self.labels is not None:
             shown = ", ".join(repr(label) for label in self.labels[:4].tolist())

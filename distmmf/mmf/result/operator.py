@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from scipy.sparse import csr_array
 
 from distmmf.errors import InputError
+from distmmf.kernels.apply.basis import sparse_basis
 from distmmf.kernels.apply.rotate import rotate_rows, unrotate_rows
 from distmmf.linalg.operands import SymmetricOperator, map_columns, require_finite_shift
 
@@ -172,8 +173,6 @@ class MultiresolutionOperator(SymmetricOperator):
 
     def wavelets(self) -> csr_array:
         """`Q` as a sparse matrix. Row `tuples[level, 0]` is that level's wavelet; the core's rows are the rest."""
-        from distmmf.kernels.apply.basis import sparse_basis
-
         basis = csr_array(sparse_basis(self.tuples, self.rotations, self.shape[0]), shape=self.shape)
         basis.sort_indices()
         return basis
@@ -213,8 +212,7 @@ class MultiresolutionOperator(SymmetricOperator):
     def solve(self, b: Any, shift: float = 0.0) -> Any:
         """Solve the *approximate* system `(QᵀHQ + shift I) x = b`, exactly.
 
-        Even at a small relative error, `x` can be far from the solution of the true system: `distmmf.solve`
-        finds that. A singular approximation raises `InputError`; an indefinite one is solved.
+        A singular approximation raises `InputError`; an indefinite one is solved.
         """
         inverses = 1 / self._shifted_eigenvalues(shift)
         vectors, of_core = self._core_eigenpairs[1], inverses[self.levels :, None]
