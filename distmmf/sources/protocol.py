@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from distmmf.errors import InputError, TryAgainError
 
 if TYPE_CHECKING:
+    import xarray
     from scipy.sparse import csr_array
 
     from distmmf.jobs.job import Job
@@ -28,6 +30,32 @@ class Layout:
     feature_dims: tuple[str, ...]
     feature_shape: tuple[int, ...]
     coords: dict[str, tuple[tuple[str, ...], np.ndarray]]
+    """Each coordinate's dimensions and values. Dates are datetime64, or text if they belong to a model calendar."""
+    name: str | None = None
+    attrs: dict[str, Any] = field(default_factory=dict)
+    """The variable's units and other attributes, as JSON can hold them, without those that said how it was stored."""
+    coord_attrs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The same for each coordinate. Dates keep their file's `units` and `calendar` here."""
+
+    def coordinates(self, *dims: str) -> dict[str, xarray.Variable]:
+        """The coordinates that lie within these dimensions, by default all, as xarray would have read them."""
+        return {
+            name: _coordinate(own, values, self.coord_attrs.get(name, {}))
+            for name, (own, values) in self.coords.items()
+            if not dims or set(own) <= set(dims)
+        }
+
+
+def _coordinate(dims: tuple[str, ...], values: np.ndarray, attrs: dict[str, Any]) -> xarray.Variable:
+    import xarray
+
+    if values.dtype.kind == "U" and "calendar" in attrs:
+        date = xarray.date_range("2000", periods=1, calendar=attrs["calendar"], use_cftime=True).date_type
+        dates = [date(*map(int, re.findall(r"^-\d+|\d+", text))) for text in values.flat]
+        values = np.array(dates, object).reshape(values.shape)
+    stored_as = ("units", "calendar") if values.dtype.kind in "MmO" else ()
+    encoding = {key: value for key, value in attrs.items() if key in stored_as}
+    return xarray.Variable(dims, values, {key: attrs[key] for key in attrs if key not in encoding}, encoding)
 
 
 class Source(ABC):
@@ -44,6 +72,12 @@ class Source(ABC):
     column_labels: np.ndarray | None = None
     is_sparse: bool = False
     """Whether `read_sparse` costs only the nonzeros."""
+    is_symmetric: bool = False
+    """Whether only one triangle is stored. Blocks on or below the diagonal are then the cheapest to read."""
+    is_lazy: bool = False
+    """Whether reading computes a Dask graph, which a job should do only once."""
+    reads_part_of_a_chunk: bool = False
+    """Whether a block within a chunk costs little more than its own size."""
     layout: Layout | None = None
     grid_shape: tuple[int, ...] = ()
     """The shape that an array had before it was flattened to two dimensions."""
@@ -108,11 +142,8 @@ class Source(ABC):
         """Take another source's name, shape, type and labels."""
         self.name, self.shape, self.dtype, self.chunks = other.name, other.shape, other.dtype, other.chunks
         self.row_labels, self.column_labels, self.layout = other.row_labels, other.column_labels, other.layout
-        self.stored_dtype, self.allow_absent, self.origin = (
-            other.stored_dtype,
-            other.allow_absent,
-            other.origin,
-        )
+        self.stored_dtype, self.allow_absent = other.stored_dtype, other.allow_absent
+        self.origin, self.is_lazy = other.origin, other.is_lazy
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers need labels only to word a message; long ones stay with the driver.

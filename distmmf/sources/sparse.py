@@ -96,7 +96,7 @@ class SparseSource(SparseRows):
     def with_matrix(self, matrix: Any) -> SparseSource:
         """Other entries under the same name, type and labels."""
         matrix = canonical(matrix, self.name)
-        return self.replace(matrix=matrix, shape=matrix.shape, nnz=matrix.nnz)
+        return self.replace(matrix=matrix, shape=matrix.shape, nnz=matrix.nnz, is_symmetric=False)
 
     def read_sparse(self, rows: slice) -> csr_array:
         rows, matrix = clip(rows, self.shape[0]), self.matrix

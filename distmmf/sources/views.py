@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distmmf.sources.protocol import Marks, Source, digest, spans
-from distmmf.sources.staging import BLOCK_BYTES
+from distmmf.sources.staging import BLOCK_BYTES, PANEL_WIDTH, read_reused
 
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
+
+_MIRRORED_COLUMNS = 256
 
 
 def transpose_into(block: np.ndarray, target: np.ndarray, left: int = 0) -> None:
@@ -88,6 +90,37 @@ class Transposed(View):
 
     def _chunks_over(self, base: Source) -> tuple[int, int]:
         return base.chunks[::-1]
+
+
+class Mirrored(View):
+    """The symmetric matrix of a lower triangle. Whatever `base` gives above its diagonal is ignored."""
+
+    is_symmetric = True
+
+    def __init__(self, base: Source) -> None:
+        super().__init__(base)
+        self.chunks = self._chunks_over(base)
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        if not out.size:
+            return out
+        if columns.start < rows.stop:
+            self.base.read(rows, columns, out)
+        for left in range(max(rows.start, columns.start), columns.stop, _MIRRORED_COLUMNS):
+            band = slice(left, min(left + _MIRRORED_COLUMNS, columns.stop))
+            mirror = read_reused(self.base, band, slice(rows.start, min(rows.stop, band.stop)))
+            # The mirror's first `above` columns become rows that lie wholly above the diagonal.
+            above, place = min(rows.stop, left) - rows.start, left - columns.start
+            crossing = out[above : mirror.shape[1], place : place + len(mirror)]
+            both = np.tril(crossing) + np.triu(mirror[:, above:].T, 1)
+            transpose_into(mirror, out[: mirror.shape[1]], place)
+            crossing[...] = both
+        return out
+
+    def _chunks_over(self, base: Source) -> tuple[int, int]:
+        side = min(PANEL_WIDTH, self.shape[0])
+        return side, side
 
 
 class ColumnsTaken(View):

@@ -16,9 +16,11 @@ from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.text.edges import SUFFIXES
 
 _READERS = {
+    "bed": ("plink", "read_genotypes"),
     "csv": ("text.tables", "read_text"),
     "edges": ("text.tables", "read_text"),
     "excel": ("text.tables", "read_excel"),
+    "grm": ("plink", "read_relationships"),
     "hdf5": ("containers", "read_hdf5"),
     "mtx": ("matrix_market", "read_matrix_market"),
     "netcdf3": ("containers", "read_classic_netcdf"),
@@ -28,7 +30,7 @@ _READERS = {
     "zarr": ("containers", "read_zarr"),
 }
 _SIGNATURES = {b"\x89HDF": "hdf5", b"CDF\x01": "netcdf3", b"CDF\x02": "netcdf3", b"\x93NUMPY": "npy"}
-_SIGNATURES |= {b"PAR1\x15": "parquet", b"%%MatrixMarket": "mtx"}
+_SIGNATURES |= {b"PAR1\x15": "parquet", b"%%MatrixMarket": "mtx", b"\x6c\x1b": "bed"}
 _SUFFIXES = {".h5": "hdf5", ".hdf5": "hdf5", ".h5ad": "hdf5", ".nc": "hdf5", ".mtx": "mtx", ".npy": "npy"}
 _SUFFIXES |= {".npz": "npz", ".parquet": "parquet", ".xlsx": "excel", ".xlsm": "excel"}
 _SUFFIXES |= dict.fromkeys(SUFFIXES, "edges")
@@ -105,6 +107,8 @@ def _file_format(file: InputFile) -> str:
         start = stream.read(16)
     if not start:
         raise InputError(f"{file.name} is empty")
+    if file.url.endswith((".grm.bin", ".rel.bin")):
+        return "grm"
     for signature, kind in _SIGNATURES.items():
         if start.startswith(signature):
             return kind

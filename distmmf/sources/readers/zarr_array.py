@@ -36,10 +36,7 @@ class ZarrSource(GridSource):
         self._array, self._reader, self.origin = array, None, self._files.url if self._files else None
         if self._files and (form := chunk_format(array)):
             self._reader = ChunkReader(self._files, form, name)
-
-    @property
-    def reads_part_of_a_chunk(self) -> bool:
-        return self._reader is not None and self._reader.reads_part_of_a_chunk
+            self.reads_part_of_a_chunk = self._reader.reads_part_of_a_chunk
 
     def _fill(self, box: Box, out: np.ndarray) -> None:
         if self._reader:

@@ -1,0 +1,150 @@
+"""The binary files of PLINK and GCTA: genotypes, and relationship matrices."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distmmf.errors import InputError
+from distmmf.runtime import workspace
+from distmmf.sources.options import ReadOptions, Role
+from distmmf.sources.protocol import Source, digest, spans
+from distmmf.sources.readers.byte_ranges import file_mark
+from distmmf.sources.readers.input_file import InputFile
+from distmmf.sources.readers.raw import read_runs
+from distmmf.sources.staging import copy_to_scratch
+from distmmf.sources.views import Mirrored
+
+if TYPE_CHECKING:
+    from distmmf.jobs.job import Job
+
+_BED_MAGIC = b"\x6c\x1b\x01"
+_COUNTS = np.array([2, np.nan, 1, 0])[np.arange(256) >> np.array([[0], [2], [4], [6]]) & 3]
+"""For each of the four samples in a byte, the count of the first allele that each value of the byte stands for."""
+
+
+def read_genotypes(file: InputFile, role: Role, options: ReadOptions) -> Source:
+    """A .bed file, as samples × variants."""
+    size = _size(file)
+    with file.open() as stream:
+        if stream.read(3) != _BED_MAGIC:
+            raise InputError(
+                f"{file.name} is not in PLINK's present format; rewrite it with plink --make-bed"
+            )
+    samples = sample_ids(_beside(file, ".fam"))
+    variants = np.array([_variant_id(*fields) for fields in _records(_beside(file, ".bim"), 4)])
+    if size != (needed := len(_BED_MAGIC) + -(-len(samples) // 4) * len(variants)):
+        raise InputError(
+            f"{file.name} has {size:,} bytes, but the {len(samples):,} samples of its .fam and the "
+            f"{len(variants):,} variants of its .bim take {needed:,}; it is cut short, or they belong to another file"
+        )
+    return Genotypes(file, samples, variants)
+
+
+def read_relationships(file: InputFile, role: Role, options: ReadOptions) -> Source:
+    """A .grm.bin or .rel.bin file. It has no header, so its size tells its precision and whether it is square."""
+    size, samples = _size(file), sample_ids(_beside(file, ".id"))
+    count = len(samples)
+    for dtype in map(np.dtype, ("<f4", "<f8")):
+        for is_square, entries in ((False, count * (count + 1) // 2), (True, count**2)):
+            if size == entries * dtype.itemsize:
+                triangle = LowerTriangle(file, count, dtype, is_square)
+                return Mirrored(triangle).replace(row_labels=samples, column_labels=samples)
+    raise InputError(
+        f"{file.name} has {size:,} bytes, which is no triangle or square of the {count:,} samples in its .id file; "
+        "it is cut short, or they belong to another file"
+    )
+
+
+def sample_ids(file: InputFile) -> np.ndarray:
+    """The individuals in a .fam or .id file. Their families are put in front where the ids alone would repeat."""
+    records = _records(file, 1)
+    header = records.pop(0) if records[0][0] in ("#FID", "#IID") else []
+    records = [fields[: 1 if header[:1] == ["#IID"] else 2] for fields in records]
+    individuals = [fields[-1] for fields in records]
+    return np.array(individuals if len(set(individuals)) == len(records) else list(map(" ".join, records)))
+
+
+def _variant_id(chromosome: str, name: str, *others: str) -> str:
+    """A variant without a name is called by its place and alleles."""
+    return ":".join((chromosome, *others[-3:])) if name == "." else name
+
+
+def _size(file: InputFile) -> int:
+    if file.decompressor:
+        raise InputError(f"{file.name} is compressed, so it cannot be read in blocks; unpack it first")
+    return file_mark(file.url)[0]
+
+
+def _beside(file: InputFile, ending: str) -> InputFile:
+    return InputFile(file.url.rpartition(".")[0] + ending, file.name.rpartition(".")[0] + ending)
+
+
+def _records(file: InputFile, least_fields: int) -> list[list[str]]:
+    try:
+        with file.open_text("utf-8-sig") as text:
+            records = [fields for line in text if (fields := line.split())]
+    except FileNotFoundError:
+        raise InputError(
+            f"{file.name} does not exist, and the binary file means nothing without it"
+        ) from None
+    if not records:
+        raise InputError(f"{file.name} is empty")
+    if short := next((each for each in records if len(each) < max(least_fields, len(records[0]))), None):
+        raise InputError(f"{file.name} has a line with too few fields: {' '.join(short)[:60]!r}")
+    return records
+
+
+class Genotypes(Source):
+    """How many copies of the first allele each sample has, or NaN. A variant's samples lie together, four to a byte."""
+
+    def __init__(self, file: InputFile, samples: np.ndarray, variants: np.ndarray) -> None:
+        self.name, self.shape, self.dtype = file.name, (len(samples), len(variants)), np.dtype(np.float64)
+        self.chunks, self.reads_part_of_a_chunk = (min(len(samples), 4096), 1), file.is_local
+        self.row_labels, self.column_labels, self._file = samples, variants, file
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        if not out.size:
+            return out
+        first, stop = rows.start // 4, -(-rows.stop // 4)
+        starts = len(_BED_MAGIC) + first + -(-self.shape[0] // 4) * np.arange(columns.start, columns.stop)
+        packed = workspace((len(starts), stop - first), np.uint8)
+        read_runs(self._file, starts, packed.dtype, packed)
+        for variants in spans(len(starts), max(64, 2**16 // (stop - first))):
+            codes = packed[variants].T.astype(np.intp, order="C")
+            for row in range(min(4, len(out))):
+                byte, place = divmod(rows.start % 4 + row, 4)
+                target = out[row::4, variants]
+                target[...] = _COUNTS[place].take(codes[byte : byte + len(target)])
+        return out
+
+    def fingerprint(self) -> str:
+        return digest(self._file.url, self.shape, file_mark(self._file.url))
+
+
+class LowerTriangle(Source):
+    """Rows that follow each other in a file, each up to the diagonal or whole. Only the lower triangle is read."""
+
+    def __init__(self, file: InputFile, size: int, dtype: np.dtype, is_square: bool) -> None:
+        self.name, self.shape, self.chunks, self.dtype = file.name, (size, size), (1, size), dtype
+        self._file, self._is_square = file, is_square
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        wanted = np.arange(max(rows.start, columns.start), rows.stop)
+        if len(wanted) and out.size:
+            entries = columns.start + (
+                wanted * self.shape[1] if self._is_square else wanted * (wanted + 1) // 2
+            )
+            target = out[-len(wanted) :, : rows.stop - columns.start]
+            read_runs(self._file, entries * self.dtype.itemsize, self.dtype, target)
+        return out
+
+    def fingerprint(self) -> str:
+        return digest(self._file.url, self.shape, file_mark(self._file.url))
+
+    def prepare(self, job: Job) -> Source:
+        # A block above the diagonal would take a request for each of its columns.
+        return self if self._file.is_local else copy_to_scratch(self, job)
