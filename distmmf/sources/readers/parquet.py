@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from distmmf.sources.labels import as_labels
-from distmmf.sources.objects import FIRST_CELLS, frame_columns
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
+from distmmf.sources.readers.frames import FIRST_CELLS, frame_columns
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.spill import collect_rows
 
