@@ -12,7 +12,7 @@ import pandas as pd
 
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
-from distmmf.linalg.iterative import eigenvector_bytes, leading_eigenpairs
+from distmmf.linalg.eigensolver import Eigensolver
 from distmmf.linalg.streaming import as_one_step, multiplier, run_on_matrix
 from distmmf.loading import as_mmf
 from distmmf.mmf.refine.residual import Basis, missed_by_column, pass_under, unit_scale
@@ -130,14 +130,16 @@ def leverage_scores(
     opened = open_matrix(source, **file_options)
     size = opened.shape[0]
     require_count("rank", rank, size)
-    require_memory(
-        eigenvector_bytes(size, rank), machine_memory(), f"Leverage at rank {rank}", "lower the rank"
-    )
+    solver = Eigensolver(size, rank, "magnitude", float(np.finfo(opened.dtype).eps))
+    require_memory(solver.nbytes, machine_memory(), f"Leverage at rank {rank}", "lower the rank")
 
     def body(prepared: Source, job: Job) -> np.ndarray:
         multiply = multiplier(ensure_symmetric(prepared, job, symmetrize), job, "Finding eigenvectors")
         with as_one_step("Finding eigenvectors"):
-            values, vectors = leading_eigenpairs(multiply, size, rank, seed)
+            space = solver.start(seed)
+            while space.residual > 1e-9 and len(space.trial):
+                space = solver.advance(space, multiply(space.trial.T).T)
+        values, vectors = space.values, space.vectors(rank).T
         sizes, rounding = np.abs(values), 8 * np.finfo(prepared.dtype).eps * abs(values[0])
         nonzero = sizes[:rank] > rounding
         if (

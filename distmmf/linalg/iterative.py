@@ -5,15 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from distmmf.errors import NotAccurateEnoughError
-
 logger = logging.getLogger("distmmf")
 
 Product = Callable[[np.ndarray], np.ndarray]
-
-EIGENVECTOR_TOLERANCE = 1e-9
-MOST_EIGENVECTOR_PASSES = 1000
-_BLOCKS_KEPT, _MOST_BLOCKS = 4, 8
 
 
 def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -67,56 +61,3 @@ def minimal_residual(
             return x, step
         remaining = remaining * unfinished
     return x, most_steps
-
-
-def leading_eigenpairs(multiply: Product, size: int, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues of largest magnitude and their vectors, by a block Krylov method with thick restarts.
-
-    An estimate of the next eigenvalue follows the others, unless there is none.
-    """
-    width = eigenvector_block(count)
-    basis, images = np.empty((size, 0)), np.empty((size, 0))
-    fresh = np.random.default_rng(seed).normal(size=(size, width))
-    scale = 0.0
-    for _ in range(MOST_EIGENVECTOR_PASSES):
-        fresh = _orthonormal_to(basis, fresh)
-        image = multiply(fresh)
-        scale = scale or np.abs(image).max() or 1.0
-        basis, images = np.hstack([basis, fresh]), np.hstack([images, image / scale])
-        values, mixes = np.linalg.eigh(basis.T @ images)
-        ranking = np.argsort(-np.abs(values), kind="stable")
-        values, mixes = values[ranking], mixes[:, ranking]
-        vectors = basis @ mixes[:, :width]
-        fresh = images @ mixes[:, :width] - vectors * values[:width]
-        # What lies within the basis is the matrix's own asymmetry, which no further pass would remove.
-        fresh -= basis @ (basis.T @ fresh)
-        misfit = np.linalg.norm(fresh[:, :count], axis=0).max()
-        if misfit <= EIGENVECTOR_TOLERANCE * abs(values[0]) or basis.shape[1] == size:
-            return values[: count + 1] * scale, vectors[:, :count]
-        if basis.shape[1] >= _MOST_BLOCKS * width:
-            kept = mixes[:, : _BLOCKS_KEPT * width]
-            basis, images = basis @ kept, images @ kept
-    raise NotAccurateEnoughError(
-        f"The {count} leading eigenvectors did not settle in {MOST_EIGENVECTOR_PASSES} passes, as their "
-        "eigenvalues are nearly equal to the next ones; choose another rank."
-    )
-
-
-def eigenvector_block(count: int) -> int:
-    """How many vectors each pass multiplies."""
-    return count + max(6, count // 4)
-
-
-def eigenvector_bytes(size: int, count: int) -> int:
-    """The memory that `leading_eigenpairs` takes: the basis and its images, and a copy of each as they grow."""
-    return 4 * 8 * size * min(size, _MOST_BLOCKS * eigenvector_block(count))
-
-
-def _orthonormal_to(basis: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Dependent vectors come out as arbitrary directions, which the later rounds also clear of the basis."""
-    vectors = vectors[:, : len(basis) - basis.shape[1]]
-    for _ in range(2):
-        vectors = np.linalg.qr(vectors - basis @ (basis.T @ vectors))[0]
-    if basis.size and np.abs(basis.T @ vectors).max() > 1e-12:
-        return np.linalg.qr(np.hstack([basis, vectors]))[0][:, basis.shape[1] :]
-    return vectors

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from distmmf.errors import TooLargeError
-from distmmf.ppca.solvers import krylov
+from distmmf.linalg.eigensolver import Eigensolver
 from distmmf.ppca.solvers.em import EXTRAPOLATED_STEPS
 from distmmf.ppca.solvers.summary import GRAM_TILE_ROWS
 from distmmf.runtime import format_bytes, require_memory
@@ -114,7 +114,7 @@ def require_root_memory(source: Source, samples: int, memory: int) -> None:
 
 def _working_bytes(route: str, samples: int, features: int, count: int) -> int:
     if route == "iterative":
-        return 8 * features * (6 * krylov.KEPT_BLOCKS * krylov.block_size(count, features) + 128)
+        return Eigensolver(features, count).nbytes + 8 * features * 128
     if route == "columns":
         return 8 * (_ROOT_COPIES * samples**2 + 4 * count * features + 2 * BLOCK_BYTES // 4)
     return 8 * features * (_ROOT_COPIES * features + GRAM_TILE_ROWS if samples > features else 4 * samples)

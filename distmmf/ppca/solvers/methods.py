@@ -10,10 +10,11 @@ from functools import cache
 import numpy as np
 
 from distmmf.errors import InputError
+from distmmf.linalg.eigensolver import RESOLUTION, Eigensolver, Subspace
 from distmmf.ppca.gaussian import Gaussian
 from distmmf.ppca.model import Outcome, Request, Solution, select_active
 from distmmf.ppca.plan import require_em_memory
-from distmmf.ppca.solvers import em, krylov
+from distmmf.ppca.solvers import em, products
 from distmmf.ppca.solvers.spectrum import Spectrum, first_that
 from distmmf.ppca.solvers.summary import Summary
 from distmmf.runtime.native import single_threaded_blas
@@ -126,29 +127,33 @@ class Solver:
         )
         return Solution.turned(found.model, outcome, spectrum=spectrum.values)
 
-    def _iterate(self, count: int, most_passes: int) -> tuple[Spectrum, krylov.Subspace]:
+    def _iterate(self, count: int, most_passes: int) -> tuple[Spectrum, Subspace]:
         rows, tolerance = self._rows(), self.request.tolerance("lanczos")
+        solver = Eigensolver(self.width, count)
 
-        def advance(space: krylov.Subspace) -> krylov.Subspace:
+        def advance(space: Subspace) -> Subspace:
             shared = (self.active, self.summary.mean, space.trial, self.seen.has_gaps)
             name = f"lanczos-{count}-{space.passes}"
             product = rows.reduce(
-                name, "Multiplying", krylov.Product, _multiply, add, *shared, takes_sparse=True
+                name, "Multiplying", products.Product, _multiply, add, *shared, takes_sparse=True
             )
-            space = krylov.advance(space, product.values / self.samples, count)
+            space = solver.advance(space, product.values / self.samples)
             log.info("Lanczos pass %d: relative residual %.2g", space.passes, space.residual)
             return space
 
         space = rows.job.iterate(
             f"lanczos-{count}",
-            lambda: krylov.start(count, self.width),
+            solver.start,
             advance,
             lambda space: bool(
                 space.residual <= tolerance or space.passes >= most_passes or not len(space.trial)
             ),
-            krylov.Subspace,
+            Subspace,
         )
-        return krylov.spectrum(space, count, self.summary.squares.sum() / self.samples), space
+        values = np.maximum(space.values[:count], 0)
+        # The remainder is a difference of sums, and so resolves less than an SVD does.
+        remainder = max(self.summary.squares.sum() / self.samples - values.sum(), 0)
+        return Spectrum(values, space.vectors, remainder, RESOLUTION), space
 
     def _climb(self, count: int) -> Solution:
         rows, tolerance = self._rows(), self.request.tolerance("em")
@@ -195,5 +200,5 @@ def _expect(block: np.ndarray, _: object, active: np.ndarray, model: Gaussian) -
 
 def _multiply(
     block: np.ndarray, _: object, active: np.ndarray, mean: np.ndarray, vectors: np.ndarray, has_gaps: bool
-) -> krylov.Product:
-    return krylov.multiply(select_active(block, active), mean, vectors, has_gaps)
+) -> products.Product:
+    return products.multiply(select_active(block, active), mean, vectors, has_gaps)
