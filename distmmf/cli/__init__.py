@@ -10,6 +10,7 @@ from distmmf.cli.settings import add_settings
 
 # Command name: the module in `commands` that defines a click command of that name.
 COMMANDS = {
+    "clusters": "graph",
     "compare": "graph",
     "convert": "convert",
     "graph": "graph",

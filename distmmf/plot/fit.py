@@ -1,22 +1,16 @@
-"""How well a factorization fits: by level, by block, and by row."""
-
-from typing import Any
+"""How well a factorization fits: by level and by row."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import SymLogNorm
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from distmmf.errors import InputError
-from distmmf.mmf.graph.export import row_names
-from distmmf.mmf.graph.hierarchy import hierarchy
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.plot import canvas
 from distmmf.plot.canvas import BLUE, GREY, ORANGE
 
-PIXELS = 256
 HIGHEST_SCORES = 25
 
 
@@ -39,65 +33,6 @@ def errors(f: Factorization, ax: Axes | None = None) -> Axes:
     ax.set_title(canvas.caption(f), fontsize=11)
     ax.legend(frameon=False)
     return ax
-
-
-def matrix(
-    f: Factorization, source: Any = None, ax: Axes | None = None, *, symmetrize: bool = False, **cluster: Any
-) -> Axes:
-    """Draw the matrix with its rows and columns in the order of the hierarchy. A large one shows block means.
-
-    Parameters
-    ----------
-    f : Factorization
-    source : path, URL or array, optional
-        The matrix that was factorized, which is read once. Without it, the approximation `QᵀHQ` is drawn.
-    ax : matplotlib.axes.Axes, optional
-    symmetrize, **cluster
-        As for `distmmf.factorize`, with its `client`, `memory_limit` and `scratch`.
-    """
-    from distmmf.answers.scoring import require_same_rows
-    from distmmf.plot import thumbnail
-    from distmmf.sources import open_matrix
-
-    size, order = f.shape[0], hierarchy(f).order
-    means = thumbnail.averaging(order, min(size, PIXELS))
-    if source is None:
-        image, title = thumbnail.approximation_means(f, means), "The approximation"
-    else:
-        require_same_rows(f, opened := open_matrix(source))
-        image, title = thumbnail.source_means(opened, means, symmetrize, **cluster), "The matrix"
-        if not np.isfinite(image).all():
-            raise InputError(f"{opened.name} holds NaN or infinity; give the matrix that was factorized.")
-    side = max(5.6, 2.2 + 0.14 * size) if size <= canvas.NAMED_ROWS else 5.6
-    ax = canvas.axes(ax, side + 0.9, side)
-    edges = (-0.5, size - 0.5, size - 0.5, -0.5)
-    drawn = ax.imshow(image, extent=edges, interpolation="none", **_colour_scale(image))
-    what = "entry" if size <= PIXELS else f"mean of a block about {size / PIXELS:,.0f} rows wide"
-    ax.figure.colorbar(drawn, ax=ax, label=what, extend="both", shrink=0.8)
-    if size <= canvas.NAMED_ROWS:
-        names = [canvas.short_name(name) for name in row_names(f)[order]]
-        canvas.name_ticks(ax.yaxis, names)
-        canvas.name_ticks(ax.xaxis, names, rotation=0 if f.labels is None and size <= 24 else 90)
-    else:
-        for axis in ax.xaxis, ax.yaxis:
-            axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-            axis.set_major_locator(MaxNLocator(5, integer=True))
-    ax.spines[:].set_visible(True)
-    ax.set_title(f"{title}, in the order of the hierarchy", fontsize=11)
-    return ax
-
-
-def _colour_scale(image: np.ndarray) -> dict[str, Any]:
-    """Leave out the diagonal and a few outliers, beside which every other entry would be pale."""
-    sizes = np.abs(image[~np.eye(len(image), dtype=bool)])
-    nonzero = sizes[sizes > 1e-9 * np.abs(image).max()]
-    limit = np.quantile(nonzero, 0.99) if len(nonzero) else np.abs(image).max() or 1
-    if len(nonzero) and len(image) > canvas.NAMED_ROWS and np.median(sizes) < limit / 1000:
-        linear_below = 10 ** (np.floor(np.log10(limit)) - 1)
-        return {"cmap": "RdBu_r", "norm": SymLogNorm(linear_below, vmin=-limit, vmax=limit)}
-    if 0 < image.min() < 0.99 * limit:
-        return {"cmap": "Reds", "vmin": image.min(), "vmax": limit}
-    return {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
 
 
 def scores(values: ArrayLike, ax: Axes | None = None) -> Axes:

@@ -1,5 +1,7 @@
 """The graph as the paper draws it: rows against levels."""
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,10 +15,11 @@ from distmmf.mmf.graph.hierarchy import Hierarchy, hierarchy
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.plot import canvas
 from distmmf.plot.canvas import BLUE, GREY, INK
-from distmmf.plot.groups import draw_groups, group_name
+from distmmf.plot.categories import categories_of
+from distmmf.plot.groups import draw_boundaries, draw_groups, group_name
 
 
-def graph(f: Factorization, last_level: int | None = None) -> Figure:
+def graph(f: Factorization, last_level: int | None = None, *, color: Any = None) -> Figure:
     """Draw the graph: each row is a line that ends at the level that retires it, and each tuple is joined.
 
     A dot's size is its row's weight in the wavelet. Where the rows are too many to name, this picture shows as
@@ -27,10 +30,13 @@ def graph(f: Factorization, last_level: int | None = None) -> Figure:
     f : Factorization
     last_level : int, optional
         The level at which the picture ends. By default the last.
+    color : (m,) categories, optional
+        What each row is known to be. It colours a row's name, or a group by most of its rows.
     """
     if last_level is not None and not 0 <= last_level < f.levels:
         raise InputError(f"There is no level {last_level}: this graph has {f.levels:,}, counted from 0.")
     tree, stop = hierarchy(f), f.levels if last_level is None else last_level + 1
+    known = None if color is None else categories_of(color, f.shape[0], f.labels)
     if f.shape[0] <= canvas.NAMED_ROWS:
         ax = canvas.axes(None, max(6.4, 2.5 + 0.16 * stop), canvas.height_for(f.shape[0]))
         figure, levels, rows = ax.get_figure(root=True), range(stop), tree.order
@@ -44,7 +50,7 @@ def graph(f: Factorization, last_level: int | None = None) -> Figure:
             layout="constrained",
             gridspec_kw={"wspace": 0.08},
         )
-        draw_groups(canvas.axes(overview), f, tree)
+        draw_groups(canvas.axes(overview), f, tree, known)
         earlier = f.tuples[levels.start :, 0]
         sizes = tree.sizes - np.bincount(tree.parents[earlier] + 1, tree.sizes[earlier], f.shape[0] + 1)[1:]
         names = [group_name(f, row, sizes[row]) for row in rows]
@@ -54,6 +60,11 @@ def graph(f: Factorization, last_level: int | None = None) -> Figure:
     assert isinstance(figure, Figure)
     draw_levels(canvas.axes(ax), f, levels, rows, np.full(len(levels), BLUE))
     canvas.name_ticks(ax.yaxis, names)
+    draw_boundaries(ax, tree, rows)
+    if known is not None:
+        for name, colour in zip(ax.get_yticklabels(), known.colours[rows], strict=True):
+            name.set_color(colour)
+        known.add_legend(figure, loc="outside right upper")
     figure.suptitle(canvas.caption(f), fontsize=11)
     add_legend(figure, {"tuple": BLUE})
     return figure

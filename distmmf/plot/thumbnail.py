@@ -10,6 +10,7 @@ from distmmf.linalg.streaming import Stream, run_on_matrix
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.sources import Source, ensure_symmetric
 from distmmf.sources.protocol import spans
+from distmmf.sources.symmetry import Symmetrize
 
 COLUMNS_AT_ONCE = 32
 
@@ -26,7 +27,7 @@ def approximation_means(f: Factorization, means: csc_array) -> np.ndarray:
     return np.hstack([means @ (f @ means[strip].T.toarray(order="C")) for strip in strips])
 
 
-def source_means(source: Source, means: csc_array, symmetrize: bool, **cluster: Any) -> np.ndarray:
+def source_means(source: Source, means: csc_array, symmetrize: Symmetrize, **cluster: Any) -> np.ndarray:
     """`P C Pᵀ`, in one pass on the workers."""
 
     def body(prepared: Source, job: Job) -> np.ndarray:

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import xarray as xr
 import zarr
 from matplotlib.colors import to_hex
 from PIL import Image
 
 from distmmf import PPCA, InputError, batch_mmf, hierarchy, plot
-from distmmf.plot import canvas, fit
+from distmmf.plot import canvas, fit, matrices
 from tests.graph.examples import AWKWARD, graph_of, members, random_graph
 from tests.mmf.random_mmf import symmetric
 
@@ -68,7 +69,7 @@ def test_the_error_curve_ends_at_the_relative_error(size):
 
 @pytest.mark.parametrize("kind", ["approximation", "array", "triangle", "sparse", "zarr on workers"])
 def test_the_matrix_is_shown_as_block_means(kind, monkeypatch, tmp_path, request):
-    monkeypatch.setattr(fit, "PIXELS", 40)
+    monkeypatch.setattr(matrices, "PIXELS", 40)
     f, matrix, options = random_graph(600), symmetric(600), {}
     source = scipy.sparse.csr_array(matrix) if kind == "sparse" else matrix
     if kind == "approximation":
@@ -156,4 +157,45 @@ def test_the_command_draws_and_refuses(tmp_path, run_cli):
     assert "needs --source" in run_cli("plot", mmf, tmp_path / "new.svg", "--kind", "scores", code=2).stderr
     assert (
         "spectrum or latent" in run_cli("plot", ppca, tmp_path / "new.svg", "--kind", "graph", code=2).stderr
+    )
+
+
+def test_categories_colour_rows_by_their_labels():
+    f = random_graph(8, labels=list("abcdefgh"))
+    kinds = pd.Series(["=x", "$y"] * 4, list("abcdefgh")).iloc[::-1]
+    figure = plot.graph(f, color=kinds)
+    colours = {name.get_text(): to_hex(name.get_color()) for name in figure.axes[0].get_yticklabels()}
+    assert colours["a"] == colours["c"] == colours["g"] != colours["b"] == colours["h"]
+    ax = plot.matrix(f, color=kinds)
+    assert [to_hex(pixel) for pixel in ax.child_axes[0].images[0].get_array()[0]] == [
+        colours[name] for name in names_on(ax)
+    ]
+    latent = plot.latent(pd.DataFrame(symmetric(8), list("abcdefgh")), color=kinds)
+    large = plot.graph(random_graph(300), color=["=x", "$y", None] * 100)
+    for drawn in figure, ax, latent, large:
+        assert {"=x", "$y"} <= texts_of(drawn)
+
+
+def test_the_matrix_outlines_its_clusters_and_clips_nothing():
+    f = random_graph(100)
+    ax = plot.matrix(f, symmetric(100) + 1000 * np.eye(100), clusters=4)
+    assert [patch.get_width() for patch in ax.patches] == np.bincount(hierarchy(f).clusters(4)).tolist()
+    image = ax.images[0]
+    assert image.norm.vmin <= image.get_array().min() < 1000 < image.get_array().max() <= image.norm.vmax
+
+
+def test_components_are_maps_or_loadings_with_their_shares():
+    values = np.random.default_rng(0).normal(size=(40, 4, 5))
+    grid = PPCA(3, sample_dim="time").fit(xr.DataArray(values, dims=("time", "lat", "lon")))
+    ax = plot.components(grid).axes[1]
+    np.testing.assert_array_equal(ax.collections[0].get_array(), grid.components_[1])
+    assert f"{grid.explained_variance_ratio_[1]:.1%}" in ax.get_title()
+    table = pd.DataFrame(values[:, 0], columns=list("vwxyz"))
+    model = PPCA(2).fit(table)
+    figure = plot.components(model)
+    assert [bar.get_height() for bar in figure.axes[0].patches] == np.asarray(model.components_)[0].tolist()
+    assert set("vwxyz") <= texts_of(figure)
+    assert (
+        f"{model.explained_variance_ratio_[1]:.1%}"
+        in plot.latent(model.transform(table), model=model).get_ylabel()
     )

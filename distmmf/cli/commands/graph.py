@@ -1,4 +1,4 @@
-"""`distmmf graph` and `distmmf compare`."""
+"""`distmmf graph`, `distmmf clusters` and `distmmf compare`."""
 
 from __future__ import annotations
 
@@ -42,6 +42,36 @@ def graph(store: str, out: str, overwrite: bool, as_json: bool) -> None:
         content = file.getvalue()
     write_result_file(out, content)
     report({"out": out, "levels": f.levels}, f"Wrote {f.levels:,} levels to {out}", as_json)
+
+
+@click.command()
+@click.argument("store")
+@click.argument("out")
+@click.option("--count", type=int, required=True, metavar="K", help="How many clusters to make.")
+@click.option(
+    "--method",
+    type=click.Choice(["complete", "average", "ward"]),
+    default="complete",
+    help="How groups are linked.",
+)
+@output_options
+@json_option
+def clusters(store: str, out: str, count: int, method: str, overwrite: bool, as_json: bool) -> None:
+    """Cluster an MMF's rows, and write each row's cluster to OUT, a .csv file."""
+    import pandas as pd
+
+    from distmmf.loading import as_mmf
+    from distmmf.mmf.graph.hierarchy import hierarchy
+
+    check_result_file(out, (".csv",), overwrite)
+    numbers = pd.Series(hierarchy(as_mmf(store)).clusters(count, method), name="cluster")
+    write_result_file(out, csv_bytes(numbers.to_frame()))
+    sizes = numbers.value_counts().tolist()
+    report(
+        {"out": out, "sizes": sizes},
+        f"Wrote {count:,} clusters of {sizes[-1]:,} to {sizes[0]:,} rows to {out}",
+        as_json,
+    )
 
 
 @click.command()

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from distmmf.sources import Source
 
 MMF_KINDS = ("graph", "errors", "matrix", "scores", "flow")
-PPCA_KINDS = ("spectrum", "latent")
+PPCA_KINDS = ("spectrum", "latent", "components")
 
 
 @click.command()
@@ -39,6 +39,8 @@ PPCA_KINDS = ("spectrum", "latent")
 )
 @click.option("--then", metavar="STORE", multiple=True, help="The next graph of a flow. May be repeated.")
 @click.option("--last-level", type=int, metavar="N", help="End the graph's picture at this level.")
+@click.option("--color", metavar="FILE", help="A category for each row or sample, one to a line.")
+@click.option("--clusters", type=int, metavar="K", help="Order and outline the matrix by this many clusters.")
 @optional_source_options
 @symmetrize_options
 @cluster_options
@@ -50,6 +52,8 @@ def plot(
     kind: str | None,
     then: tuple[str, ...],
     last_level: int | None,
+    color: str | None,
+    clusters: int | None,
     source: Source | None,
     symmetrize: bool,
     options: ClusterOptions,
@@ -69,6 +73,7 @@ def plot(
     from distmmf import plot as figures
     from distmmf.loading import as_mmf, load
     from distmmf.mmf.result.factorization import Factorization
+    from distmmf.sources.readers.files import read_lines
 
     result = load(store)
     kinds = MMF_KINDS if isinstance(result, Factorization) else PPCA_KINDS
@@ -79,24 +84,30 @@ def plot(
         ("--source", source is not None, ("matrix", "scores", "latent"), ("scores", "latent")),
         ("--then", bool(then), ("flow",), ("flow",)),
         ("--last-level", last_level is not None, ("graph",), ()),
+        ("--color", color is not None, ("graph", "matrix", "latent"), ()),
+        ("--clusters", clusters is not None, ("matrix",), ()),
     ]:
         if given and kind not in used:
             raise click.UsageError(f"{name} needs --kind {' or '.join(used)}")
         if not given and kind in needed:
             raise click.UsageError(f"--kind {kind} needs {name}")
 
+    given_style = {
+        "last_level": last_level,
+        "color": color and read_lines(color, "utf-8-sig"),
+        "clusters": clusters,
+    }
+    style = {name: value for name, value in given_style.items() if value is not None}
     if source is not None:
         with cluster(options, source.nbytes) as job_options:
-            drawn = _draw_with_source(kind, result, source, symmetrize, job_options)
-    elif kind == "graph":
-        drawn = figures.graph(result, last_level)
+            drawn = _draw_with_source(kind, result, source, symmetrize, style, job_options)
     elif kind == "flow":
         drawn = figures.flow(dict(zip(_titles(store, *then), [result, *map(as_mmf, then)], strict=True)))
     else:
-        drawn = getattr(figures, kind)(result)
+        drawn = getattr(figures, kind)(result, **style)
     drawn.get_figure(root=True).savefig(file := io.BytesIO(), format=out.rpartition(".")[2], dpi=130)
     write_result_file(out, file.getvalue())
-    report({"out": out, "kind": kind}, f"Drew the {kind} to {out}", as_json)
+    report({"out": out, "kind": kind}, f"Wrote {out}", as_json)
 
 
 def _titles(*stores: str) -> list[str]:
@@ -105,7 +116,12 @@ def _titles(*stores: str) -> list[str]:
 
 
 def _draw_with_source(
-    kind: str, result: Any, source: Source, symmetrize: bool, job_options: dict[str, Any]
+    kind: str,
+    result: Any,
+    source: Source,
+    symmetrize: bool,
+    style: dict[str, Any],
+    job_options: dict[str, Any],
 ) -> Any:
     import dask
     import numpy as np
@@ -115,10 +131,11 @@ def _draw_with_source(
     from distmmf import plot as figures
 
     if kind == "matrix":
-        return figures.matrix(result, source, symmetrize=symmetrize, **job_options)
+        return figures.matrix(result, source, symmetrize=symmetrize, **style, **job_options)
     if kind == "scores":
         return figures.scores(distmmf.scores(result, source, symmetrize=symmetrize, **job_options))
     latent = result.set_params(**job_options).transform(source)[:, :2]
     (coordinates,) = dask.compute(latent, scheduler=job_options["client"])
     labels = source.row_labels
-    return figures.latent(coordinates if labels is None else pd.DataFrame(np.asarray(coordinates), labels))
+    named = coordinates if labels is None else pd.DataFrame(np.asarray(coordinates), labels)
+    return figures.latent(named, model=result, **style)

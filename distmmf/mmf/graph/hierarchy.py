@@ -1,9 +1,13 @@
 """The graph reduced to a forest, in which each wavelet hangs from the partner that weighs most in it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
+from distmmf.errors import InputError
+from distmmf.mmf.graph.clustering import complete_forest, cut
 from distmmf.mmf.result.factorization import Factorization
 
 # Ordering the leaves of a clustering optimally takes cubic time.
@@ -27,11 +31,39 @@ class Hierarchy:
     order: np.ndarray
     parents: np.ndarray
     sizes: np.ndarray
+    _factorization: Factorization = field(repr=False)
 
     @property
     def positions(self) -> np.ndarray:
         """Each row's place in `order`."""
         return np.argsort(self.order)
+
+    def linkage(self, method: str = "complete") -> np.ndarray:
+        """The rows as one binary tree, in the (m − 1, 4) form of `scipy.cluster.hierarchy.linkage`.
+
+        The forest joins the rows into 256 groups, at heights that only give the order of those joins. The groups
+        are then linked by the distance between their summed rows of the approximation, scaled to unit length.
+
+        Parameters
+        ----------
+        method : {"complete", "average", "ward"}
+            How the groups are linked, as in SciPy. Ward's method prefers clusters of similar sizes.
+        """
+        return complete_forest(self._factorization, self.parents, method)
+
+    def clusters(self, count: int, method: str = "complete") -> Any:
+        """Each row's cluster, when `linkage` is cut into `count`. They are numbered from 0, the largest first.
+
+        To cluster a graph, factorize its `distmmf.diffusion`. The result is a Series if the rows have labels.
+        """
+        if not isinstance(count, Integral) or not 1 <= count <= len(self.order):
+            raise InputError(f"The rows make from 1 to {len(self.order):,} clusters, not {count!r}.")
+        numbers, labels = cut(self.linkage(method), count), self._factorization.labels
+        if labels is None:
+            return numbers
+        import pandas as pd
+
+        return pd.Series(numbers, labels, name="cluster")
 
 
 def hierarchy(f: Factorization) -> Hierarchy:
@@ -55,7 +87,7 @@ def hierarchy(f: Factorization) -> Hierarchy:
     # A child's place was counted from its parent's, which retires later.
     for child, parent in reversed(merges):
         places[child] += places[parent]
-    return Hierarchy(np.argsort(places), parents, np.array(sizes))
+    return Hierarchy(np.argsort(places), parents, np.array(sizes), f)
 
 
 def _similar_together(core: np.ndarray) -> np.ndarray:
