@@ -1,15 +1,24 @@
 """How kernels are compiled: without the GIL, and cached on disk."""
 
 import hashlib
+import os
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from filelock import FileLock
+from llvmlite import binding
+from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_LONGEST_WAIT_SECONDS = 120
+# Numba makes its settings at run time, so type checkers do not know them.
+_settings: Any = numba.config
 
 
 def kernel(function: Function) -> Function:
@@ -28,13 +37,37 @@ def strict_kernel(function: Function) -> Function:
 
 def _compile(function: Function, **options: Any) -> Function:
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    # Numba finds no cache folder in a read-only container; each process then compiles for itself.
-    with suppress(RuntimeError):
-        compiled.enable_caching()
-        compiled._cache._cache_file._source_stamp = _stamp(
-            function.__globals__["__file__"], _callee_files(function)
-        )
+    # In a read-only container there is no cache, and each process compiles for itself.
+    if (root := _cache_root()) is not None:
+        folder = root / _stamp(function.__globals__["__file__"], _callee_files(function))
+        usual, _settings.CACHE_DIR = _settings.CACHE_DIR, str(folder)
+        try:
+            compiled.enable_caching()
+        finally:
+            _settings.CACHE_DIR = usual
+        compiled.compile = partial(_compile_in_turn, compiled.compile, folder / f"{function.__name__}.lock")
     return cast(Function, compiled)
+
+
+def _compile_in_turn(compile_: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
+    """One process compiles a kernel while the others wait to load it. Two at once could mix up its cache files."""
+    # Numba's lock comes first, as it does when a kernel is compiled as another's callee.
+    with global_compiler_lock, ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):
+            stack.enter_context(FileLock(lock, timeout=_LONGEST_WAIT_SECONDS))
+        return compile_(signature)
+
+
+@cache
+def _cache_root() -> Path | None:
+    """The first folder that can be written: the user's choice, the package's own, or one in the home folder."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (it never raises)
+    for folder in filter(None, (_settings.CACHE_DIR, Path(__file__).with_name("__pycache__"), home)):
+        with suppress(OSError):
+            (root := Path(folder, "distmmf")).mkdir(parents=True, exist_ok=True)
+            if os.access(root, os.W_OK):
+                return root
+    return None
 
 
 def _callee_files(function: Callable[..., Any]) -> frozenset[str]:
@@ -51,6 +84,12 @@ def _callee_files(function: Callable[..., Any]) -> frozenset[str]:
 
 @cache
 def _stamp(own_file: str, callee_files: frozenset[str]) -> str:
-    """Numba's own stamp covers one file, and goes stale when a callee in another changes."""
+    """The name of a cache folder that no other kind of processor shares, nor any other version of a callee."""
     files = [own_file, __file__, str(Path(__file__).with_name("lanes.py")), *sorted(callee_files)]
-    return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()
+    processor = repr((_settings.CPU_NAME, _settings.CPU_FEATURES, _host_processor())).encode()
+    return hashlib.sha256(processor + b"".join(Path(file).read_bytes() for file in files)).hexdigest()[:16]
+
+
+@cache
+def _host_processor() -> tuple[str, str]:
+    return binding.get_host_cpu_name(), get_host_cpu_features()

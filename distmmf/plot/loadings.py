@@ -40,36 +40,31 @@ def components(model: Any, count: int | None = None) -> Figure:
     figure, panels = plt.subplots(
         rows,
         columns,
-        figsize=(5.4 * columns, 3 * rows),
+        figsize=(5.4 * columns, 3 * rows + 1.2 * (not is_map)),
         sharex=True,
         sharey=True,
         squeeze=False,
         layout="constrained",
     )
-    limit = np.nanmax(np.abs(np.asarray(axes_of_model)[:count]))
     for number, ax in enumerate(panels.flat[:count]):
         if is_map:
-            drawn = _draw_map(ax, axes_of_model[number], limit)
+            _draw_map(ax, axes_of_model[number])
         else:
             _draw_loadings(canvas.axes(ax), np.asarray(axes_of_model)[number].ravel(), _feature_names(model))
         ax.set_title(component_title("component", number, model), fontsize=11)
         ax.label_outer()
     for ax in panels.flat[count:]:
         ax.set_visible(False)
-    if is_map:
-        figure.colorbar(drawn, ax=panels, shrink=0.8, label="loading")
     return figure
 
 
-def _draw_map(ax: Axes, component: xr.DataArray, limit: float) -> Any:
+def _draw_map(ax: Axes, component: xr.DataArray) -> None:
     ax.set_facecolor(canvas.GREY)
     down, across = component.dims
     # Maps have the longitude across, however the file is laid out.
     if str(down).lower() in ("x", "lon", "longitude"):
         component = component.transpose(across, down)
-    return component.plot.pcolormesh(
-        ax=ax, cmap="RdBu_r", vmin=-limit, vmax=limit, add_colorbar=False, rasterized=True
-    )
+    component.plot.pcolormesh(ax=ax, cmap="RdBu_r", center=0, cbar_kwargs={"label": ""}, rasterized=True)
 
 
 def _feature_names(model: Any) -> pd.Index | None:

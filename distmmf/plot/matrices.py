@@ -111,7 +111,7 @@ def _draw_band(ax: Axes, known: Categories, order: np.ndarray) -> None:
 def _colour_scale(image: np.ndarray) -> dict[str, Any]:
     """Cover every entry. Where a few would leave the others pale, the scale is logarithmic above those."""
     largest = np.abs(image).max() or 1.0
-    scale = {"cmap": "RdBu_r", "vmin": -largest, "vmax": largest}
+    scale: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -largest, "vmax": largest}
     if 0 <= image.min() < image.max():
         scale = {"cmap": "Reds", "vmin": image.min(), "vmax": largest}
     sizes = np.abs(image[np.abs(image) > 1e-9 * largest])

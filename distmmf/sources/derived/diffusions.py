@@ -43,6 +43,8 @@ def diffusion(graph: Any, steps: int = 16, *, symmetrize: Symmetrize = False, **
 class Diffusion(View):
     """A row is what becomes of a unit at its node, so whole rows cost no more than parts of them."""
 
+    is_symmetric = True
+
     def __init__(self, normalized_laplacian: Source, steps: int) -> None:
         super().__init__(normalized_laplacian, steps)
         self.name = self.name.replace("normalized Laplacian of", f"{steps}-step diffusion on", 1)

@@ -23,6 +23,8 @@ MOST_ROWS_SUMMED_AT_ONCE = 2048
 class Gram(View):
     """Inner products of the rows of a float64 factor."""
 
+    is_symmetric = True
+
     def __init__(self, factor: Source, dtype: np.dtype, name: str) -> None:
         super().__init__(factor, dtype)
         self.name, self.shape, self.dtype = name, (factor.shape[0], factor.shape[0]), dtype

@@ -53,8 +53,10 @@ def laplacian(
     check_absent_chunks(weights)
     name = f"the {'normalized ' if normalized else ''}Laplacian of {weights.name}"
     if weights.is_sparse:
-        return _sparse_laplacian(in_memory(weights), normalized, symmetrize).replace(name=name)
-    return DenseLaplacian(weights, normalized, symmetrize).replace(name=name)
+        return _sparse_laplacian(in_memory(weights), normalized, symmetrize).replace(
+            name=name, is_laplacian=True
+        )
+    return DenseLaplacian(weights, normalized, symmetrize).replace(name=name, is_laplacian=True)
 
 
 def _sparse_laplacian(graph: SparseSource, normalized: bool, symmetrize: Symmetrize) -> SparseSource:
@@ -94,7 +96,7 @@ class DenseLaplacian(Measured):
             weights = ensure_symmetric(self.base.base.prepare(job), job, self._symmetrize, is_graph=True)
         else:
             weights = self.base.prepare(job)
-        prepared = self.replace(base=weights, chunks=weights.chunks, _is_prepared=True)
+        prepared = self.replace(base=weights, chunks=weights.chunks, is_symmetric=True, _is_prepared=True)
         prepared._measured = prepared._measure(job)
         return prepared
 

@@ -23,6 +23,8 @@ _ROUNDING = 1e-13
 class Pairwise(View):
     """The matrix of centred `features` × samples, whose gaps are NaN. `ddof=None` gives correlations."""
 
+    is_symmetric = True
+
     def __init__(
         self, features: Source, ddof: int | None, allows_undefined: bool, dtype: np.dtype, name: str
     ) -> None:

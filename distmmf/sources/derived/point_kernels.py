@@ -148,6 +148,8 @@ class Vectors(Measured):
 class RadialKernel(Measured):
     """A function of distance. Points are centred and scaled in float64."""
 
+    is_symmetric = True
+
     def __init__(
         self, table: Source, nu: float, length_scale: float | None, dtype: np.dtype, name: str
     ) -> None:
