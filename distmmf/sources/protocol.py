@@ -73,7 +73,9 @@ class Source(ABC):
     is_sparse: bool = False
     """Whether `read_sparse` costs only the nonzeros."""
     is_symmetric: bool = False
-    """Whether only one triangle is stored. Blocks on or below the diagonal are then the cheapest to read."""
+    """Whether it is symmetric by construction. Blocks on or below the diagonal are then the cheapest to read."""
+    is_laplacian: bool = False
+    """Whether it is a graph's Laplacian, of which the smallest eigenvalues matter most."""
     is_lazy: bool = False
     """Whether reading computes a Dask graph, which a job should do only once."""
     reads_part_of_a_chunk: bool = False
