@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distmmf.jobs.scratch import DamagedScratchError, Scratch, noting_writes
-from distmmf.store.folder import concurrently
+from distmmf.store.files import concurrently
 
 Arrays = dict[str, np.ndarray]
 

@@ -3,7 +3,6 @@
 A file holds the arrays' bytes, then a JSON index, then the index's length and checksum.
 """
 
-import io
 import json
 import shutil
 import struct
@@ -11,12 +10,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from distmmf.errors import DamagedStoreError
+from distmmf.store.files import File, as_bytes
 from distmmf.store.folder import Bytes, Folder, LocalFolder, Location, open_folder
 
 _FOOTER = struct.Struct("<QQ")
@@ -98,7 +98,7 @@ class Scratch:
         """Every array stored under a name."""
         if self._folder is None:
             return {key: array.copy() for key, array in self._memory[name].items()}
-        with self._open(self._folder, name) as (file, index):
+        with self._open(self._folder, name, is_all_wanted=True) as (file, index):
             return {key: self._read_array(file, entry, None) for key, entry in index.items()}
 
     def exists(self, name: str) -> bool:
@@ -149,43 +149,42 @@ class Scratch:
         yield text + _FOOTER.pack(len(text), xxh3_64_intdigest(name.encode() + text))
 
     @contextmanager
-    def _open(self, folder: Folder, name: str) -> Iterator[tuple[BinaryIO, dict[str, Any]]]:
+    def _open(
+        self, folder: Folder, name: str, is_all_wanted: bool = False
+    ) -> Iterator[tuple[File, dict[str, Any]]]:
         try:
             with folder.open(name) as file:
-                size = file.seek(0, io.SEEK_END)
-                _check(size > _FOOTER.size)
-                tail = _read_tail(file, min(size, _USUAL_INDEX_BYTES))
+                # A remote file keeps all that it fetched whole, so this one request then serves every read.
+                tail = (
+                    file.read() if is_all_wanted and not folder.is_local else file.read(-_USUAL_INDEX_BYTES)
+                )
+                _check(len(tail) > _FOOTER.size)
                 length, checksum = _FOOTER.unpack(tail[-_FOOTER.size :])
                 length += _FOOTER.size
-                _check(length <= size)
-                text = (tail if length <= len(tail) else _read_tail(file, length))[-length : -_FOOTER.size]
+                _check(length <= len(tail) or length <= file.size())
+                text = (tail if length <= len(tail) else file.read(-length))[-length : -_FOOTER.size]
                 _check(xxh3_64_intdigest(name.encode() + text) == checksum)
                 yield file, json.loads(text)
         except FileNotFoundError:
             raise DamagedScratchError(f"the scratch file {self.url(name)} is missing", name) from None
-        except DamagedScratchError:
+        except (DamagedScratchError, EOFError):
             raise DamagedScratchError(f"the scratch file {self.url(name)} fails its checksum", name) from None
 
-    def _read_array(self, file: Any, entry: list[Any], out: np.ndarray | None) -> np.ndarray:
+    def _read_array(self, file: File, entry: list[Any], out: np.ndarray | None) -> np.ndarray:
         offset, dtype, shape, checksum = entry
         fits = out is not None and out.flags.c_contiguous and out.dtype == dtype and out.shape == tuple(shape)
         array = out if out is not None and fits else np.empty(shape, dtype)
-        file.seek(offset)
         digest = xxh3_64()
         for piece in self._pieces(array):
-            _check(file.readinto(piece) == len(piece))
+            file.read_into(offset, piece)
+            offset += len(piece)
             digest.update(piece)
         _check(digest.intdigest() == checksum)
         return array if out is None or fits else _copy(array, out)
 
     def _pieces(self, array: np.ndarray) -> Iterator[memoryview]:
-        raw = array.reshape(-1).view(np.uint8).data
+        raw = as_bytes(array)
         return (raw[start : start + self._piece_bytes] for start in range(0, len(raw), self._piece_bytes))
-
-
-def _read_tail(file: BinaryIO, length: int) -> bytes:
-    file.seek(-length, io.SEEK_END)
-    return file.read(length)
 
 
 def _check(intact: bool) -> None:

@@ -1,7 +1,7 @@
 """Results as versioned Zarr stores."""
 
 from distmmf.store.contents import Contents
-from distmmf.store.folder import redact
 from distmmf.store.generations import read_store, write_store
+from distmmf.store.secrets import redact
 
 __all__ = ["Contents", "read_store", "redact", "write_store"]

@@ -1,40 +1,37 @@
-"""The few file operations that stores need, on a file system or an object store."""
+"""The file operations that inputs, scratch and outputs need, on a file system or at a URL."""
 
 from __future__ import annotations
 
+import copy
 import glob
 import os
 import re
 import shutil
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import suppress
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
+
+from xxhash import xxh3_128_hexdigest
 
 from distmmf.errors import InputError, TryAgainError, is_disk_full
+from distmmf.store.files import CONCURRENT_FILES, File, LocalFile, Mark, RemoteFile, concurrently
+from distmmf.store.retries import is_past_the_end, retrying
+from distmmf.store.secrets import redact
 
 T = TypeVar("T")
 Location = str | os.PathLike[str]
 Bytes = bytes | memoryview
 
-CONCURRENT_FILES = 16
 _UPLOAD_PART_BYTES = 16 << 20
+_STATS_IN_A_BATCH = 512
+_VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "last_modified", "created")
 _PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
-
-
-def concurrently(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """`map` for file operations. Each waits for the disk or the network, so they wait together."""
-    with ThreadPoolExecutor(CONCURRENT_FILES) as pool:
-        return list(pool.map(function, items))
-
-
-def redact(text: str) -> str:
-    """Take the passwords and the query strings out of the URLs in a text."""
-    text = re.sub(r"(?<=://)[^\s@/:]*(:[^\s@]*)?@", "", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
 def open_folder(location: Location) -> Folder:
@@ -50,21 +47,34 @@ def open_folder(location: Location) -> Folder:
 
 
 class Folder(ABC):
-    """A place for files. It pickles as its URL, so each process uses its own credentials."""
+    """A place for files, or one file. It pickles as its URL, so each process uses its own credentials.
+
+    Where a method takes a name, the empty one means the place itself.
+    """
+
+    is_local: bool
 
     def __init__(self, url: str) -> None:
         self.url = url
 
     def __truediv__(self, name: str) -> Folder:
-        return type(self)(f"{self.url}/{name}".rstrip("/"))
+        inner = copy.copy(self)
+        inner.url = f"{self.url.removesuffix('/')}/{name}" if name else self.url
+        return inner
+
+    def split(self) -> tuple[Folder, str]:
+        """The folder that this lies in, and its name there."""
+        parent, _, name = self.url.replace(os.sep, "/").rpartition("/")
+        return type(self)(parent or "/"), name
 
     def contains(self, other: Folder) -> bool:
         """Whether the other is this folder, or lies somewhere in it."""
-        return f"{other.url}/".startswith(f"{self.url}/")
+        return other.url == self.url or other.url.startswith((f"{self.url}/", self.url + os.sep))
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str = "", offset: int = 0, length: int | None = None) -> bytes:
+        """As `File.read`."""
         with self.open(name) as file:
-            return file.read()
+            return file.read(offset, length)
 
     def remove_partial_files(self) -> None:
         """Delete what killed writers left."""
@@ -72,9 +82,36 @@ class Folder(ABC):
             if _PARTIAL.fullmatch(name):
                 self.remove(name)
 
+    def _marks(self, batches: list[list[str]]) -> dict[str, Mark]:
+        """The marks of those files that exist. A writer's temporary file may have been renamed meanwhile."""
+        marks = {}
+
+        def take(paths: list[str]) -> None:
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    marks[path] = self.mark(path)
+
+        concurrently(take, batches)
+        return dict(sorted(marks.items()))
+
     @abstractmethod
-    def open(self, name: str) -> AbstractContextManager[BinaryIO]:
-        """A file for unbuffered, ranged reads."""
+    def open(self, name: str = "") -> File: ...
+
+    @abstractmethod
+    def mark(self, name: str = "") -> Mark:
+        """A file's mark, taken afresh; `FileNotFoundError` if there is none."""
+
+    @abstractmethod
+    def listing(self, possible: Iterable[str] = (), prefixes: Sequence[str] = ("",)) -> dict[str, Mark]:
+        """The mark of every file below, by its path.
+
+        A web server cannot list, and is asked for each `possible` path. An object store lists one page after
+        another, so `prefixes` may split the wanted paths into disjoint parts, which it lists at the same time.
+        """
+
+    @abstractmethod
+    def zarr_store(self) -> Any:
+        """This place as a read-only store. Zarr would take a local path with `::` in it for a chain of URLs."""
 
     @abstractmethod
     def write(self, name: str, parts: Iterable[Bytes], durable: bool = False) -> None:
@@ -94,7 +131,10 @@ class Folder(ABC):
 
     @abstractmethod
     def move(self, target: Folder) -> None:
-        """Move this tree to a vacant place on the same storage. An object store does it file by file."""
+        """Put this file, or this tree, at another place on the same storage. A tree needs a vacant place.
+
+        An object store copies the files, the shallowest last, and leaves them here as well.
+        """
 
     @abstractmethod
     def exists(self) -> bool: ...
@@ -110,29 +150,50 @@ class Folder(ABC):
 
 
 class LocalFolder(Folder):
-    def open(self, name: str) -> BinaryIO:
-        return Path(self.url, name).open("rb", buffering=0)
+    is_local = True
+
+    def open(self, name: str = "") -> File:
+        return LocalFile((self / name).url)
+
+    def mark(self, name: str = "") -> Mark:
+        status = os.stat(f"{self.url}/{name}" if name else self.url)  # noqa: PTH116 (pathlib would double the time of a listing)
+        return Mark(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def listing(self, possible: Iterable[str] = (), prefixes: Sequence[str] = ("",)) -> dict[str, Mark]:
+        paths = []
+        for top, _, files in os.walk(self.url, onerror=_unless_gone, followlinks=True):
+            inside = top[len(self.url) + 1 :].replace(os.sep, "/")
+            paths += [f"{inside}/{file}" if inside else file for file in files]
+        batches = [
+            paths[start : start + _STATS_IN_A_BATCH] for start in range(0, len(paths), _STATS_IN_A_BATCH)
+        ]
+        return self._marks(batches)
+
+    def zarr_store(self) -> Any:
+        from zarr.storage import LocalStore
+
+        return LocalStore(Path(self.url), read_only=True)
 
     def write(self, name: str, parts: Iterable[Bytes], durable: bool = False) -> None:
         # The folder itself is not made here, so a straggling task cannot bring back what its job removed.
         folders = [self.url / parent for parent in reversed(Path(name).parents)]
         for folder in folders[1:]:
             folder.mkdir(exist_ok=True)
-        partial = folders[-1] / f".{uuid.uuid4().hex}.partial"
+        unfinished = folders[-1] / f".{uuid.uuid4().hex}.partial"
         try:
-            with partial.open("wb") as file:
+            with unfinished.open("wb") as file:
                 file.writelines(parts)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-            partial.replace(Path(self.url, name))
+            unfinished.replace(Path(self.url, name))
         except BaseException as error:
-            partial.unlink(missing_ok=True)
+            unfinished.unlink(missing_ok=True)
             if isinstance(error, OSError) and is_disk_full(error):
                 error.filename = self.url
             raise
         for folder in folders if durable else []:
-            _sync_folder(folder)
+            _sync(folder)
 
     def names(self) -> list[str]:
         try:
@@ -157,7 +218,9 @@ class LocalFolder(Folder):
             path.unlink(missing_ok=True)
 
     def move(self, target: Folder) -> None:
-        Path(self.url).rename(target.url)
+        Path(self.url).replace(target.url)
+        _sync(Path(target.url))
+        _sync(Path(target.url).parent)
 
     def exists(self) -> bool:
         return Path(self.url).exists()
@@ -173,7 +236,12 @@ class LocalFolder(Folder):
             Path(self.url).rmdir()
 
 
-def _sync_folder(path: Path) -> None:
+def _unless_gone(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+def _sync(path: Path) -> None:
     # Windows and some network file systems cannot sync a folder.
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
@@ -184,85 +252,152 @@ def _sync_folder(path: Path) -> None:
 
 
 class RemoteFolder(Folder):
-    @contextmanager
-    def _connect(self, name: str = "") -> Iterator[tuple[Any, str]]:
+    """A place that fsspec reaches, through the given file system if any. Passing faults are retried."""
+
+    is_local = False
+
+    def __init__(self, url: str, filesystem: Any = None) -> None:
+        super().__init__(url)
+        self._filesystem = filesystem
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return RemoteFolder, (self.url,)
+
+    def __copy__(self) -> RemoteFolder:
+        return RemoteFolder(self.url, self._filesystem)
+
+    def _request(self, request: Callable[[Any, str], T], name: str = "", is_repeatable: bool = True) -> T:
+        """`request(file_system, path)`."""
         from fsspec import url_to_fs
 
+        url = (self / name).url
         try:
             # A cached listing would hide what other processes write.
-            found = url_to_fs((self / name).url, use_listings_cache=False)
+            system = self._filesystem or url_to_fs(url, use_listings_cache=False)[0]
         except (ImportError, ValueError) as error:
             raise InputError(f"cannot open {self.url}: {error}") from None
+        if self._filesystem:
+            system.invalidate_cache()
         try:
-            yield found
+            return retrying(partial(request, system, system._strip_protocol(url)), self.url, is_repeatable)
         except FileNotFoundError:
             raise
         except Exception as error:
             # Each storage library has exceptions of its own. Others come from the code that feeds a write.
             if not isinstance(error, OSError) and type(error).__module__.startswith(("builtins", "distmmf")):
                 raise
-            if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
-                raise InputError(f"no access to {self.url}: {error}; check the credentials") from None
             raise TryAgainError(f"the storage at {self.url} failed: {error}") from error
 
-    @contextmanager
-    def open(self, name: str) -> Iterator[BinaryIO]:
-        with self._connect(name) as (system, path), system.open(path, "rb", cache_type="none") as file:
-            yield file
+    def open(self, name: str = "") -> File:
+        def fetch(start: int | None, stop: int | None) -> bytes:
+            return self._request(lambda system, path: _fetch_range(system, path, start, stop), name)
 
-    def read(self, name: str) -> bytes:
-        with self._connect(name) as (system, path):
-            return system.cat_file(path)
+        return RemoteFile(fetch, lambda: self.mark(name).size)
+
+    def mark(self, name: str = "") -> Mark:
+        return _remote_mark(self._request(lambda system, path: system.info(path), name))
+
+    def listing(self, possible: Iterable[str] = (), prefixes: Sequence[str] = ("",)) -> dict[str, Mark]:
+        if self.url.startswith("http"):
+            return self._marks([[path] for path in possible])
+
+        def find(prefix: str, system: Any, path: str) -> dict[str, Mark]:
+            found = system.find(path, detail=True, **({"prefix": prefix} if prefix else {}))
+            return {file.removeprefix(f"{path}/"): _remote_mark(info) for file, info in found.items()}
+
+        if not self.url.startswith(("s3", "gs", "gcs")):
+            prefixes = ("",)
+        parts = concurrently(lambda prefix: self._request(partial(find, prefix)), prefixes)
+        return dict(sorted(item for part in parts for item in part.items()))
+
+    def zarr_store(self) -> Any:
+        from zarr.storage import FsspecStore
+
+        return FsspecStore.from_url(self.url, {"use_listings_cache": False}, read_only=True)
 
     def write(self, name: str, parts: Iterable[Bytes], durable: bool = False) -> None:
-        with self._connect(name) as (system, path):
-            if durable:
-                system.pipe_file(path, b"".join(parts))
+        parts, head = iter(parts), bytearray()
+        while len(head) <= _UPLOAD_PART_BYTES:
+            if (part := next(parts, None)) is None:
+                self._request(lambda system, path: system.pipe_file(path, bytes(head)), name)
                 return
-            file = system.open(path, "wb", block_size=_UPLOAD_PART_BYTES)
-            try:
-                for part in parts:
-                    file.write(part)
-            except BaseException:
-                # Closing, even by the garbage collector, would publish what has been written so far.
-                file.discard()
-                file.closed = True
-                raise
-            file.close()
+            head.extend(part)
+        # Parts can be taken only once, so a long upload has only the storage library's own retries.
+        self._request(partial(_upload, chain([memoryview(head)], parts)), name, is_repeatable=False)
 
     def names(self) -> list[str]:
-        with suppress(FileNotFoundError), self._connect() as (system, path):
+        def names(system: Any, path: str) -> list[str]:
             entries = (entry.rstrip("/") for entry in system.ls(path, detail=False))
             return sorted(entry.rpartition("/")[2] for entry in entries if entry != path)
+
+        with suppress(FileNotFoundError):
+            return self._request(names)
         return []
 
     def modified(self, name: str) -> float | None:
-        with suppress(FileNotFoundError), self._connect(name) as (system, path):
-            return system.modified(path).timestamp()
+        with suppress(FileNotFoundError):
+            return self._request(lambda system, path: system.modified(path).timestamp(), name)
         return None
 
     def remove(self, name: str = "") -> None:
-        with suppress(FileNotFoundError), self._connect(name) as (system, path):
+        def remove(system: Any, path: str) -> None:
             # Some servers keep emptied folders. `rm` takes its paths for patterns.
             if found := {path, *system.find(path, withdirs=True)} - {path.partition("/")[0]}:
                 system.rm([glob.escape(entry) for entry in sorted(found, reverse=True)])
 
+        with suppress(FileNotFoundError):
+            self._request(remove, name)
+
     def move(self, target: Folder) -> None:
-        with self._connect() as (system, path):
-            files = system.find(path)
-            system.copy(files, [target.url + file.removeprefix(path) for file in files])
-        self.remove()
+        def copy_file(name: str) -> None:
+            self._request(lambda system, path: system.cp_file(path, (target / name).url), name)
+
+        names = [""] if self.is_file() else list(self.listing())
+        for depth in sorted({name.count("/") for name in names}, reverse=True):
+            concurrently(copy_file, [name for name in names if name.count("/") == depth])
 
     def exists(self) -> bool:
-        with self._connect() as (system, path):
-            return system.exists(path)
+        return self._type() is not None
 
     def is_file(self) -> bool:
-        with self._connect() as (system, path):
-            return system.isfile(path)
+        return self._type() == "file"
+
+    def _type(self) -> str | None:
+        """fsspec's own `exists` answers no to any fault."""
+        with suppress(FileNotFoundError):
+            return self._request(lambda system, path: system.info(path))["type"]
+        return None
 
     def create(self) -> None:
         """Object stores have no folders to make."""
 
     def remove_if_empty(self) -> None:
         """Nor any to remove."""
+
+
+def _fetch_range(system: Any, path: str, start: int | None, stop: int | None) -> bytes:
+    try:
+        return system.cat_file(path, start=start, end=stop)
+    except Exception as error:
+        if is_past_the_end(error):
+            return b""
+        raise
+
+
+def _upload(parts: Iterable[Bytes], system: Any, path: str) -> None:
+    file = system.open(path, "wb", block_size=_UPLOAD_PART_BYTES)
+    try:
+        for part in parts:
+            file.write(part)
+    except BaseException:
+        # Closing, even by the garbage collector, would publish what has been written so far.
+        file.discard()
+        file.closed = True
+        raise
+    file.close()
+
+
+def _remote_mark(info: dict[str, Any]) -> Mark:
+    version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
+    # Marks are stored with results, so this digest must stay as it is.
+    return Mark(info["size"] or 0, int(xxh3_128_hexdigest(repr(str(version)).encode())[:15], 16))

@@ -13,8 +13,7 @@ from types import ModuleType
 from typing import IO, Any
 
 from distmmf.errors import InputError
-from distmmf.sources.readers.byte_ranges import file_mark
-from distmmf.store.folder import open_folder
+from distmmf.store.folder import Folder, open_folder
 
 _DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _GREATEST_RATIO = 2000
@@ -38,6 +37,11 @@ class InputFile:
         )
 
     @property
+    def place(self) -> Folder:
+        """The file for ranged reads and marks, or the folder that it turns out to be."""
+        return open_folder(self.url)
+
+    @property
     def is_local(self) -> bool:
         return "://" not in self.url
 
@@ -53,18 +57,12 @@ class InputFile:
 
     def most_bytes(self) -> int:
         """The most that the file can hold, against which to check what its header claims."""
-        return file_mark(self.url)[0] * (_GREATEST_RATIO if self.decompressor else 1)
+        return self.place.mark().size * (_GREATEST_RATIO if self.decompressor else 1)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with ExitStack() as stack:
-            if self.is_local:
-                stream: Any = stack.enter_context(Path(self.url).open("rb"))
-            else:
-                from fsspec import url_to_fs
-
-                filesystem, path = url_to_fs(self.url, use_listings_cache=False)
-                stream = stack.enter_context(filesystem.open(path, "rb", block_size=2**22))
+            stream: Any = stack.enter_context(self.place.open().stream())
             if self.decompressor:
                 stream = stack.enter_context(import_module(self.decompressor).open(stream))
             yield stream
