@@ -7,6 +7,9 @@ from distmmf.kernels.jit import kernel, strict_kernel
 from distmmf.kernels.panels import keep_strongest
 
 ENTRY = np.dtype([("row", np.int32), ("column", np.int32), ("value", np.float64)])
+BIN_SHIFT = 50
+BINS = 1 << (63 - BIN_SHIFT)
+"""A value's bin is its exponent and the first two bits of its mantissa."""
 
 
 @kernel
@@ -100,3 +103,21 @@ def rotate_entries(
                 out[written].row, out[written].column, out[written].value = columns[j], new_row[i], values[j]
                 written += values[j] != 0
     return read, written, squares
+
+
+@strict_kernel
+def drop_small_entries(
+    entries: np.ndarray, bits: np.ndarray, least_bin: int, counts: np.ndarray, squares: np.ndarray
+) -> int:
+    """Move the entries from `least_bin` up to the front, and return how many they are.
+
+    `bits` are the values seen as integers. All entries are added to the histograms `counts` and `squares`.
+    """
+    kept = 0
+    for i in range(len(entries)):
+        own_bin, value = (bits[i] >> BIN_SHIFT) & (BINS - 1), entries[i].value
+        counts[own_bin] += 1
+        squares[own_bin] += value * value
+        entries[kept] = entries[i]
+        kept += own_bin >= least_bin
+    return kept

@@ -1,4 +1,5 @@
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ import scipy.sparse as sp
 
 import distmmf
 from distmmf.gallery import shuffled_grid
+from distmmf.jobs.scratch import Scratch
+from distmmf.mmf.engine import sparse
 from tests.engine.truth import assert_same_graph, assert_valid, random_graph
 
 
@@ -70,3 +73,25 @@ def test_fill_in_stays_within_the_memory_limit():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 80e6
+
+
+@pytest.mark.parametrize("options", [{}, {"tolerance": 0.5}])
+def test_a_graph_without_locality_keeps_to_its_bound_and_a_true_error(options, monkeypatch, client):
+    matrix = random_graph(3000, 8) + 3 * sp.eye_array(3000)
+    unbounded, write, written = distmmf.factorize(matrix, **options), Scratch.write, Counter()
+    monkeypatch.setattr(sparse, "LEAST_FILL", 0)
+    on_cluster = distmmf.factorize(matrix, client=client, **options)
+
+    def counting(scratch, name, arrays):
+        written[name.rpartition("/")[0]] += len(arrays["data"]) if "indptr" in arrays else 0
+        write(scratch, name, arrays)
+
+    monkeypatch.setattr(Scratch, "write", counting)
+    f = distmmf.factorize(matrix, **options)
+    assert any("thinned" in folder for folder in written)
+    assert max(written.values()) <= 8 * matrix.nnz
+    assert_same_graph(f, on_cluster)
+    assert f.relative_error == pytest.approx(
+        sp.linalg.norm(matrix - sp.csr_array(f.to_dense())) / f.norm, rel=0.01
+    )
+    assert f.relative_error < options.get("tolerance", 1.03 * unbounded.relative_error)

@@ -14,27 +14,34 @@ from scipy.sparse import csr_array, vstack
 
 from distmmf.jobs.job import Arrays
 from distmmf.jobs.scratch import Scratch
-from distmmf.kernels.entries import ENTRY, add_gram_outside, find_strongest, rotate_entries, sort_entries
+from distmmf.kernels.entries import ENTRY, add_gram_outside, find_strongest, sort_entries
 from distmmf.mmf.engine.active import Active, Blocks, Compression, Stage, even_groups
 from distmmf.mmf.engine.dense import DenseMatrix
+from distmmf.mmf.engine.fill_in import Rotated, SideRotation, bin_edge
 from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.route import Routing
-from distmmf.mmf.engine.shuffle import Sent, joined, send
+from distmmf.mmf.engine.shuffle import Sent, send
 from distmmf.mmf.engine.survey import NEIGHBOURS, Survey
 from distmmf.mmf.result.probes import probe_vectors
-from distmmf.runtime import workspace
 
 SURVIVING_SHARE = 0.5
 DENSE_SHARE = 1 / 12
 """Above this share of nonzeros, the dense route is the cheaper one."""
 DROPPED_SHARE = 0.008
-"""All the fill-in that is ever dropped is at most this share of the error in norm, so it cannot change it by more."""
+"""Fill-in whose norm is this share of the error, over all stages, is dropped even where there is room for it."""
 BYTES_PER_ENTRY = 40
 """With its copies while it is sorted."""
 MOST_ENTRIES = 2**24
 """That one task may have to hold."""
-TILE_WIDTH = 32
-EXPONENTS = 2048
+LEAST_FILL = 2**22
+"""So many entries are cheap, however few the input has."""
+THINNED_SHARE = 1 / 8
+"""A matrix that outgrows the most nonzeros is thinned to this share of them, as it would outgrow them again."""
+THINNING_COST = 0.25
+"""Beyond what the bound demands, thinning drops at most this share of the squared error so far."""
+HALFWAY_FILL = 4
+"""With only its rows rotated, a thinned matrix keeps this many times as many entries."""
+BINS_OF_SLACK = 2
 
 
 class Strips(Protocol):
@@ -90,7 +97,16 @@ class SparseMatrix:
     panel_bytes: int
     order: int
     first_size: int
+    first_nonzeros: int | None = None
+    """The input's, in the stages after the first."""
+    least_bin: int = 0
+    """Once a stage has been thinned, the next one drops entries below this bin as they arise."""
     surviving_share = SURVIVING_SHARE
+
+    @property
+    def most_nonzeros(self) -> int:
+        """The bound on a stage's matrix. The plan's scratch and memory follow from it."""
+        return max(spread(self.order) * (self.first_nonzeros or self.nonzeros), LEAST_FILL)
 
     def or_dense(self) -> Active:
         size = self.strips.size
@@ -117,36 +133,59 @@ class SparseMatrix:
         )
 
     def compress(self, stage: Stage, compression: Compression, spent: float) -> tuple[Active, float]:
-        job, groups, size = stage.job, stage.routing.groups, len(compression.survivors.rows)
+        scratch, branch_of, survivors = stage.job.scratch, stage.routing.branch_of, compression.survivors.rows
         batch = min(MOST_ENTRIES, self.panel_bytes // BYTES_PER_ENTRY) // 8
-        rotation = _Rotation(
-            compression, self._gathered(stage), stage.routing.branch_of, stage.name("halfway"), batch
+        most, thinned = self.most_nonzeros, int(THINNED_SHARE * self.most_nonzeros)
+        rotation = SideRotation(
+            compression,
+            self._gathered(stage),
+            branch_of,
+            _send_halfway,
+            stage.name("halfway"),
+            batch,
+            self.least_bin,
         )
-        rows = job.step(rotation.folder, stage.label("rotate rows"), _rotate_rows, groups, rotation)
-        halfway = Sent(job.scratch, [rotation.file(start) for part in rows for start in part["starts"]])
-
-        column_branch = stage.routing.branch_of[compression.survivors.rows]
-        rotation = _Rotation(compression, halfway, column_branch, stage.name("matrix"), batch)
-        columns = job.step(rotation.folder, stage.label("rotate columns"), _rotate_columns, groups, rotation)
-        job.scratch.remove(stage.name("halfway/"))
-        starts = [int(start) for part in columns for start in part["starts"]]
-        result = ScratchStrips(
-            job.scratch, list(map(rotation.file, starts)), size, list(pairwise([*starts, size]))
+        rows = rotation.run(
+            stage, "rotate rows", most, partial(_thinning, most, HALFWAY_FILL * thinned, spent)
         )
+        error = rows.wavelet_squares + rows.histogram.squares_below(rows.least_bin)
 
-        error = sum(float(part["error"]) for part in rows + columns)
+        rotation = replace(
+            rotation,
+            source=Sent(scratch, rows.files),
+            column_branch=branch_of[survivors],
+            write=_write_strip,
+            folder=stage.name("matrix"),
+        )
+        thinning = partial(_thinning, most, thinned, spent + error)
+        columns = rotation.run(stage, "rotate columns", most, thinning)
+        scratch.remove(f"{rows.folder}/")
+        histogram, error = columns.histogram, error + columns.wavelet_squares
+
         most_stages = max(1, log2(self.first_size / BRANCH_SIZE))
-        droppable = (DROPPED_SHARE / most_stages) ** 2 * (spent + error)
-        counts, squares = (sum(part[key] for part in columns) for key in ("counts", "sums"))
-        exponent = min(int(np.searchsorted(np.cumsum(squares), droppable, "right")), EXPONENTS - 2)
-        result.threshold = float(np.int64(exponent << 52).view(np.float64))
-        nonzeros = int(np.sum(np.asarray(counts)[exponent:]))
-        return replace(
-            self, strips=result, survey=Survey.joined(columns), nonzeros=nonzeros
-        ).or_dense(), error
+        least = histogram.bin_that_drops((DROPPED_SHARE / most_stages) ** 2 * (spent + error))
+        if is_thinned := bool(rows.least_bin or columns.least_bin):
+            least = max(least, columns.least_bin, thinning(columns))
+        bounds = list(pairwise([*columns.starts, len(survivors)]))
+        result = replace(
+            self,
+            strips=ScratchStrips(scratch, columns.files, len(survivors), bounds, bin_edge(least)),
+            survey=Survey.joined(columns.by_row),
+            nonzeros=histogram.count_from(least),
+            first_nonzeros=self.first_nonzeros or self.nonzeros,
+            least_bin=max(least - BINS_OF_SLACK, 0) if is_thinned else 0,
+        )
+        return result.or_dense(), error + histogram.squares_below(least)
 
     def to_array(self) -> np.ndarray:
         return vstack([self.strips.read(index) for index in range(len(self.strips.bounds))]).toarray()
+
+
+def _thinning(most: int, wanted: int, spent: float, rotated: Rotated) -> int:
+    """The least bin that keeps the `wanted` count, or up to `most` where the error would suffer."""
+    histogram = rotated.histogram
+    affordable = histogram.bin_that_drops(THINNING_COST * (spent + rotated.wavelet_squares))
+    return max(histogram.bin_that_keeps(most), min(histogram.bin_that_keeps(wanted), affordable))
 
 
 def spread(order: int) -> int:
@@ -192,80 +231,20 @@ def _branch_blocks(gathered: Sent, group: int, routing: Routing) -> Iterator[tup
         yield block, (gram + gram.T) / 2 + block @ block.T
 
 
-@dataclass(frozen=True)
-class _Rotation:
-    """One side of a compression."""
-
-    compression: Compression
-    source: Sent
-    column_branch: np.ndarray
-    folder: str
-    batch_entries: int
-    """Fill-in cannot be foreseen, so a task writes it out whenever it holds this much."""
-
-    def file(self, first_row: int) -> str:
-        return f"{self.folder}/{first_row}"
-
-    def batches(self, group: int) -> Iterator[tuple[range, np.ndarray, float]]:
-        """Runs of a group's survivors: their new numbers, their entries transposed, and their wavelets' squares."""
-        routing, edges = self.compression.routing, self.compression.survivors.branch_edges
-        first, parts, error = routing.branches(group).start, [], 0.0
-        for branch, entries in self.source.receive(group, routing):
-            for part, squares in self._rotate(branch, entries):
-                parts.append(part)
-                error += squares
-            if sum(map(len, parts)) >= self.batch_entries or branch == routing.branches(group)[-1]:
-                entries, parts = joined(parts), []
-                yield range(edges[first], edges[branch + 1]), entries, error
-                first, error = branch + 1, 0.0
-
-    def _rotate(self, branch: int, entries: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
-        compression = self.compression
-        levels, new_row = compression.levels(range(branch, branch + 1)), compression.new_rows(branch)
-        tuples, rotations = (
-            compression.routing.within(branch, compression.tuples[levels]),
-            compression.rotations[levels],
-        )
-        tile = workspace((len(new_row), TILE_WIDTH), np.float64)
-        out = workspace(16 * BRANCH_SIZE * TILE_WIDTH, ENTRY)
-        while len(entries):
-            read, written, squares = rotate_entries(
-                entries, tuples, rotations, new_row, self.column_branch, branch, tile, out
-            )
-            yield joined([out[:written]]), squares
-            entries = entries[read:]
+def _send_halfway(rotation: SideRotation, rows: range, entries: np.ndarray) -> Arrays:
+    send(entries, rotation.compression.routing, rotation.source.scratch, rotation.file(rows))
+    return {}
 
 
-def _rotate_rows(group: int, rotation: _Rotation) -> Arrays:
-    starts, total = [], 0.0
-    for rows, entries, error in rotation.batches(group):
-        send(entries, rotation.compression.routing, rotation.source.scratch, rotation.file(rows.start))
-        starts.append(rows.start)
-        total += error
-    return {"starts": np.array(starts), "error": np.array(total)}
-
-
-def _rotate_columns(group: int, rotation: _Rotation) -> Arrays:
-    """Write and survey strips of the next matrix, and count their entries and squares by binary exponent."""
-    starts, surveys, total, counts, sums = [], [], 0.0, np.zeros(EXPONENTS), np.zeros(EXPONENTS)
-    for rows, entries, error in rotation.batches(group):
-        entries, pointers = sort_entries(entries, entries["column"] - rows.start, len(rows))
-        stored = {
-            "data": entries["value"].copy(),
-            "indices": entries["row"].copy(),
-            "indptr": pointers.astype(np.int32),
-        }
-        rotation.source.scratch.write(rotation.file(rows.start), stored)
-        strip = csr_array(tuple(stored.values()), shape=(len(rows), len(rotation.column_branch)))
-        exponents = np.abs(strip.data).view(np.int64) >> 52
-        counts += np.bincount(exponents, None, EXPONENTS)
-        sums += np.bincount(exponents, np.square(strip.data), EXPONENTS)
-        starts.append(rows.start)
-        surveys.append(survey_rows(strip, rows.start))
-        total += error
-    return vars(Survey.joined(surveys)) | {
-        "starts": np.array(starts),
-        "error": np.array(total),
-        "counts": counts,
-        "sums": sums,
+def _write_strip(rotation: SideRotation, rows: range, entries: np.ndarray) -> Arrays:
+    """Write and survey a strip of the next matrix."""
+    entries, pointers = sort_entries(entries, entries["column"] - rows.start, len(rows))
+    stored = {
+        "data": entries["value"].copy(),
+        "indices": entries["row"].copy(),
+        "indptr": pointers.astype(np.int32),
     }
+    rotation.source.scratch.write(rotation.file(rows), stored)
+    return survey_rows(
+        csr_array(tuple(stored.values()), shape=(len(rows), len(rotation.column_branch))), rows.start
+    )
