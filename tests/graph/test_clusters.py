@@ -14,6 +14,11 @@ from tests.graph.examples import random_graph
 SIZES = [200, 120, 60, 30]
 
 
+@pytest.fixture(autouse=True)
+def few_groups(monkeypatch):
+    monkeypatch.setattr(clustering, "_GROUPS", 100)
+
+
 def planted_graph():
     chances = np.full((4, 4), 0.002) + np.diag([12 / size for size in SIZES])
     return nx.Graph(nx.stochastic_block_model(SIZES, chances, seed=0).edges)
@@ -29,8 +34,7 @@ def test_a_diffusion_finds_planted_communities_and_scipy_cuts_alike(method):
 
 
 @pytest.mark.parametrize(("size", "core_size"), [(2, 1), (40, 3), (300, 3), (300, 290)])
-def test_the_linkage_is_one_tree_that_cuts_into_any_count(size, core_size, monkeypatch):
-    monkeypatch.setattr(clustering, "_MOST_GROUPS_COMPARED", 100)
+def test_the_linkage_is_one_tree_that_cuts_into_any_count(size, core_size):
     tree = distmmf.hierarchy(random_graph(size, 2, core_size))
     linkage = tree.linkage()
     assert is_valid_linkage(linkage, throw=True)
@@ -40,6 +44,12 @@ def test_the_linkage_is_one_tree_that_cuts_into_any_count(size, core_size, monke
         assert len(set(tree.clusters(count))) == count
     with pytest.raises(distmmf.InputError, match="clusters, not 0"):
         tree.clusters(0)
+
+
+def test_isolated_nodes_are_clusters_of_their_own():
+    graph = nx.disjoint_union(nx.complete_graph(20), nx.empty_graph(400))
+    found = distmmf.hierarchy(distmmf.factorize(distmmf.diffusion(graph), core_size=2)).clusters(401)
+    assert adjusted_rand_score(np.maximum(np.arange(420), 19), found) == 1
 
 
 def test_from_an_edge_list_to_clusters_and_a_picture(tmp_path, run_cli):

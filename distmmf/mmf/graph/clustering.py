@@ -7,8 +7,7 @@ from distmmf.errors import InputError
 from distmmf.mmf.result.factorization import Factorization
 
 METHODS = ("complete", "average", "ward")
-_GROUPS = 256
-_MOST_GROUPS_COMPARED = 1024
+_GROUPS = 1024
 _COLUMNS_AT_ONCE = 32
 
 
@@ -27,7 +26,8 @@ def complete_forest(f: Factorization, parents: np.ndarray, method: str) -> np.nd
         tree.join(parent, child)
     roots, group_of = np.unique(tree.roots(), return_inverse=True)
     by_size = np.argsort(-np.bincount(group_of), kind="stable")
-    compared, others = by_size[:_MOST_GROUPS_COMPARED], by_size[_MOST_GROUPS_COMPARED:]
+    # Rows that retired alone, as isolated nodes do, can be too many to compare. The smallest groups then join last.
+    compared, others = np.split(by_size, [max(_GROUPS, f.core_size) + _GROUPS])
     coarse = _cluster_groups(f, csr_array((np.ones(size), (group_of, np.arange(size))))[compared], method)
     leaders = roots[compared].tolist()
     for first, second in coarse[:, :2].astype(int).tolist():

@@ -41,7 +41,7 @@ class Hierarchy:
     def linkage(self, method: str = "complete") -> np.ndarray:
         """The rows as one binary tree, in the (m − 1, 4) form of `scipy.cluster.hierarchy.linkage`.
 
-        The forest joins the rows into 256 groups, at heights that only give the order of those joins. The groups
+        The forest joins the rows into 1,024 groups, at heights that only give the order of those joins. The groups
         are then linked by the distance between their summed rows of the approximation, scaled to unit length.
 
         Parameters
