@@ -142,32 +142,59 @@ def optional_source_options(command: Command) -> Command:
     return _opening(command, [option, *_FILE_OPTIONS[1:], *_DERIVED_OPTIONS], "open_matrix")
 
 
+def unopened_source_options(command: Command) -> Command:
+    """`source_options` with SOURCE optional and left unopened. The command also gets `derivation` and `given`."""
+
+    @wraps(command)
+    def with_options(derived: str | None, **arguments: Any) -> Any:
+        given = _take_options(arguments, derived, is_derived=True, check=derived is not None)
+        return command(derivation=derived and derived.removeprefix("normalized-"), given=given, **arguments)
+
+    return _decorated(
+        with_options, [click.argument("source", required=False), *_FILE_OPTIONS[1:], *_DERIVED_OPTIONS]
+    )
+
+
 def _opening(command: Command, decorators: list[Any], opener: str) -> Command:
     @wraps(command)
     def with_source(source: str | None, derived: str | None = None, **arguments: Any) -> Any:
         from distmmf import sources
-        from distmmf.sources.options import ReadOptions
 
-        own = [field.name for field in fields(ReadOptions)] + (
-            list(_APPLIES_TO) if opener != "open_table" else []
-        )
-        given = {name: value for name in own if (value := arguments.pop(name)) is not None}
-        for name in given.keys() & _APPLIES_TO.keys():
-            if derived not in _APPLIES_TO[name]:
-                raise click.UsageError(
-                    f"--{name.replace('_', '-')} needs --as {' or '.join(_APPLIES_TO[name])}"
-                )
-        if "kernel" in given:
-            given["kind"] = given.pop("kernel")
-        if derived and derived.endswith("laplacian"):
-            given["normalized"] = derived != "laplacian"
-        if derived and derived.endswith(("laplacian", "diffusion")):
-            given["symmetrize"] = arguments.get("symmetrize_by") or arguments.get("symmetrize", False)
+        given = _take_options(arguments, derived, is_derived=opener != "open_table")
         # A plot of latent points is the one use of an optional source that wants a table.
         plain = "open_table" if arguments.get("kind") == "latent" else opener
         function = getattr(sources, derived.removeprefix("normalized-") if derived else plain)
         return command(source=None if source is None else function(source, **given), **arguments)
 
+    return _decorated(with_source, decorators)
+
+
+def _take_options(
+    arguments: dict[str, Any], derived: str | None, is_derived: bool, check: bool = True
+) -> dict[str, Any]:
+    """Remove the source's options from a command's arguments, and return those that were typed."""
+    from distmmf.sources.options import ReadOptions
+
+    defaults = {field.name: field.default for field in fields(ReadOptions)}
+    defaults |= dict.fromkeys(_APPLIES_TO if is_derived else ())
+    values = {name: arguments.pop(name) for name in defaults}
+    given = {
+        name: value for name, value in values.items() if value is not None and value is not defaults[name]
+    }
+    for name in given.keys() & _APPLIES_TO.keys():
+        if check and derived not in _APPLIES_TO[name]:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --as {' or '.join(_APPLIES_TO[name])}")
+    if "kernel" in given:
+        given["kind"] = given.pop("kernel")
+    if derived and derived.endswith("laplacian"):
+        given["normalized"] = derived != "laplacian"
+    symmetrize = arguments.get("symmetrize_by") or arguments.get("symmetrize")
+    if symmetrize and derived and derived.endswith(("laplacian", "diffusion")):
+        given["symmetrize"] = symmetrize
+    return given
+
+
+def _decorated(command: Command, decorators: list[Any]) -> Command:
     for decorator in reversed(decorators):
-        with_source = decorator(with_source)
-    return with_source
+        command = decorator(command)
+    return command

@@ -13,18 +13,17 @@ from distmmf.mmf.engine.insertion import Insertion
 from distmmf.mmf.engine.options import DEFAULT_ORDER, Options
 from distmmf.mmf.engine.plan import Plan, largest_core, most_scratch, plan_matrix
 from distmmf.mmf.engine.start import start
+from distmmf.mmf.record import search_figures, with_record
 from distmmf.mmf.refine.sweeps import refine, require_room_to_refine
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source, check_absent_chunks, open_matrix, require_unchanged
-from distmmf.sources.protocol import Marks
+from distmmf.sources.symmetry import mending_of
 from distmmf.store import Contents
 from distmmf.store.folder import Location
 
 if TYPE_CHECKING:
     from distributed import Client
-
-MARK_PREFIX = "mark_"
 
 
 def factorize(
@@ -134,34 +133,10 @@ def factorize_source(
     info = {
         "options": asdict(options),
         "absent_chunks": absent,
+        "mending": mending_of(begun.source),
         "last_search": search_figures(result),
     }
     return with_record(result, matrix, marks, np.ldexp(begun.active.survey.products, begun.exponent), info)
-
-
-def search_figures(f: Factorization) -> dict[str, float]:
-    """What appends are measured against."""
-    return {"size": f.shape[0], "core_size": f.core_size, "relative_error": f.relative_error, "norm": f.norm}
-
-
-def with_record(
-    f: Factorization, matrix: Source, marks: Marks | None, probes: np.ndarray, info: dict[str, Any]
-) -> Factorization:
-    """Add the labels, and what an append needs to tell whether the matrix is still the same."""
-    extras = {"probes": probes} | {MARK_PREFIX + key: values for key, values in (marks or {}).items()}
-    return f.replace(
-        labels=matrix.row_labels,
-        info=info | {"source": matrix.name, "found_core_size": f.core_size},
-        extras=extras,
-    )
-
-
-def stored_marks(f: Factorization) -> Marks:
-    return {
-        key.removeprefix(MARK_PREFIX): values
-        for key, values in f.extras.items()
-        if key.startswith(MARK_PREFIX)
-    }
 
 
 def planned_memory(job: Job) -> int:

@@ -15,6 +15,7 @@ from distmmf.sources.labels import align_labels, as_labels, describe_labels, fin
 from distmmf.sources.objects import open_object
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
+from distmmf.sources.recipe import remembered
 from distmmf.sources.sparse import transposed
 from distmmf.sources.views import Decoded, Transposed
 
@@ -23,6 +24,7 @@ _AS_TABLE = "for a table, pass --as covariance, correlation or kernel"
 logger = logging.getLogger("distmmf")
 
 
+@remembered
 def open_matrix(source: Any, **options: Any) -> Source:
     """Open a square matrix, with its columns in the order of its rows.
 
@@ -66,6 +68,7 @@ def open_matrix(source: Any, **options: Any) -> Source:
     return open_square(source, "matrix", ReadOptions(**options))
 
 
+@remembered
 def open_table(source: Any, sample_dim: str | None = None, **options: Any) -> Source:
     """Open a table of samples × features. Gaps read as NaN.
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
     from distmmf.jobs.job import Job
+    from distmmf.sources.recipe import Recipe
 
 Marks = dict[str, np.ndarray]
 
@@ -87,6 +88,8 @@ class Source(ABC):
     """What the entries were kept in, where that may be coarser than `dtype`."""
     origin: str | None = None
     """The path or URL that the entries come from, which must not be overwritten."""
+    recipe: Recipe | None = None
+    """How it was opened and derived."""
     has_dropped: bool = False
     """Whether the reader has left out the columns to drop, as it must where they may be text."""
     allow_absent: bool = False

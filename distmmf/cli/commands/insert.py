@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from distmmf.cli.options import ClusterOptions, cluster_options, json_option, max_error_option
 from distmmf.cli.session import cluster, report
-from distmmf.cli.source_options import source_options
-
-if TYPE_CHECKING:
-    from distmmf.sources import Source
+from distmmf.cli.source_options import unopened_source_options
 
 SHOWN_ROWS = 5
 
@@ -29,19 +26,28 @@ SHOWN_ROWS = 5
 @max_error_option
 @json_option
 @cluster_options
-@source_options
+@unopened_source_options
 def insert(
-    store: str, source: Source, verify: Any, max_error: float | None, options: ClusterOptions, as_json: bool
+    store: str,
+    source: str,
+    derivation: str | None,
+    given: dict[str, Any],
+    verify: Any,
+    max_error: float | None,
+    options: ClusterOptions,
+    as_json: bool,
 ) -> None:
     """Bring the factorization in STORE up to date with SOURCE, its matrix grown by new rows."""
-    from distmmf.mmf.append.insert import insert_rows
+    from distmmf.mmf.append.insert import current, insert_rows
+    from distmmf.mmf.growth.reopening import open_grown
 
-    with cluster(options, source.nbytes) as running:
-        result, done = insert_rows(store, source, verify, max_error=max_error, **running)
+    matrix = open_grown(current(store), source, given, derivation)
+    with cluster(options, matrix.nbytes) as running:
+        result, done = insert_rows(store, matrix, verify, max_error, **running)
     novelty = result.novelty.tolist() if done.rows_added and result.novelty is not None else []
     lines = [str(done), str(result)]
     if novelty:
-        names = range(source.shape[0]) if result.labels is None else result.labels.tolist()
+        names = range(matrix.shape[0]) if result.labels is None else result.labels.tolist()
         ranked = sorted(zip(novelty, names[-len(novelty) :], strict=True), reverse=True)[:SHOWN_ROWS]
         lines.append("  most novel      " + ", ".join(f"{name!r} ({value:.2f})" for value, name in ranked))
     summary = {**result.summary(), **asdict(done), "novelty": novelty, "store": store}

@@ -14,10 +14,12 @@ from distmmf.mmf.append.border import Reading, read_border
 from distmmf.mmf.append.extension import extensions, loss_of_quality, novelty, trunk_of
 from distmmf.mmf.engine.options import LARGEST_ORDER, Options
 from distmmf.mmf.engine.plan import most_scratch
-from distmmf.mmf.factorize import factorize_source, planned_memory, search_figures, stored_marks, with_record
+from distmmf.mmf.factorize import factorize_source, planned_memory
+from distmmf.mmf.growth.reopening import open_grown, require_made_alike
+from distmmf.mmf.record import search_figures, stored_marks, with_record
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime.native import single_threaded_blas
-from distmmf.sources import Source, check_absent_chunks, ensure_symmetric, open_matrix, require_unchanged
+from distmmf.sources import Source, check_absent_chunks, ensure_symmetric, require_unchanged
 from distmmf.store import Contents, read_store
 from distmmf.store.folder import Location, open_folder
 from distmmf.store.generations import read_pointer
@@ -78,30 +80,30 @@ def insert(
         As for `factorize`.
     """
     running: dict[str, Any] = {"memory_limit": memory_limit, "scratch": scratch, "client": client}
-    return insert_rows(
-        factorization, open_matrix(source, **file_options), verify, max_error=max_error, **running
-    )[0]
+    matrix = open_grown(current(factorization), source, file_options)
+    return insert_rows(factorization, matrix, verify, max_error, **running)[0]
+
+
+def current(base: Factorization | Location) -> Factorization:
+    if isinstance(base, Factorization):
+        return base
+    if (contents := read_store(base)).attrs.get("kind") != "mmf":
+        raise InputError(f"{open_folder(base).url} holds no MMF; `distmmf ppca` adds samples to a model.")
+    return Factorization.from_contents(contents)
 
 
 def insert_rows(
-    base: Factorization | Location, matrix: Source, verify: Verify, **running: Any
+    base: Factorization | Location, matrix: Source, verify: Verify, max_error: float | None, **running: Any
 ) -> tuple[Factorization, Report]:
     """`insert` for an opened matrix, with its report. `running` goes to `run_job`."""
     if verify not in ("spot", "full"):
         raise InputError(f"verify is 'spot' or 'full', not {verify!r}.")
     store = None if isinstance(base, Factorization) else base
 
-    def current() -> Factorization:
-        if isinstance(base, Factorization):
-            return base
-        if (contents := read_store(base)).attrs.get("kind") != "mmf":
-            raise InputError(f"{open_folder(base).url} holds no MMF; `distmmf ppca` adds samples to a model.")
-        return Factorization.from_contents(contents)
-
     def body(
         job: Job, _version: object = store and read_pointer(open_folder(store))
     ) -> Contents | Factorization:
-        old = current()
+        old = current(base)
         new = _update(old, matrix, verify, job)
         return old if new is old else new.to_contents()
 
@@ -109,6 +111,7 @@ def insert_rows(
         body,
         out=store,
         update=store is not None,
+        max_error=current(base).info.get("max_error") if max_error is None else max_error,
         input_bytes=most_scratch(matrix, LARGEST_ORDER),
         **running,
     )
@@ -134,7 +137,9 @@ def _update(f: Factorization, matrix: Source, verify: Verify, job: Job) -> Facto
     record["absent_chunks"], marks = check_absent_chunks(matrix), matrix.marks()
     prepared = matrix.prepare(job)
     if options.symmetrize:
-        prepared = ensure_symmetric(prepared, job, True)
+        options = replace(options, symmetrize=f.info.get("mending") or options.symmetrize)
+        prepared = ensure_symmetric(prepared, job, options.symmetrize)
+        record["mending"] = f.info.get("mending")
 
     outcome: Factorization | str | None = _obstacle(f, matrix)
     novelties = {}
@@ -155,6 +160,8 @@ def _update(f: Factorization, matrix: Source, verify: Verify, job: Job) -> Facto
             )
 
     if isinstance(outcome, str):
+        if "changed" in outcome:
+            require_made_alike(f, matrix)
         logger.info("Searching the whole matrix again, because %s", outcome)
         result = factorize_source(matrix, job, options, prepared)
         report = Report("searched again", added, _knock_outs(f, result), outcome)

@@ -13,6 +13,7 @@ from distmmf.sources.derived.moments import Measured, measure_columns
 from distmmf.sources.derived.pairwise import Pairwise
 from distmmf.sources.opening import open_table
 from distmmf.sources.protocol import Source, describe_index
+from distmmf.sources.recipe import remembered
 from distmmf.sources.staging import read_reused
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _GAP_REMEDY = (
 logger = logging.getLogger("distmmf")
 
 
+@remembered
 def covariance(
     table: Any, *, ddof: int = 1, gaps: Gaps = "refuse", undefined: Void = "refuse", **options: Any
 ) -> Source:
@@ -62,6 +64,7 @@ def covariance(
     return _products(table, ddof, gaps, "zero", undefined)
 
 
+@remembered
 def correlation(
     table: Any,
     *,

@@ -11,6 +11,7 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.sources.derived.laplacians import laplacian
 from distmmf.sources.protocol import Source, spans
+from distmmf.sources.recipe import remembered
 from distmmf.sources.staging import BLOCK_BYTES
 from distmmf.sources.symmetry import Symmetrize
 from distmmf.sources.views import View
@@ -18,6 +19,7 @@ from distmmf.sources.views import View
 _NODES_AT_ONCE = 32
 
 
+@remembered
 def diffusion(graph: Any, steps: int = 16, *, symmetrize: Symmetrize = False, **options: Any) -> Source:
     """The lazy diffusion `(I − L/2)ᵗ` on a graph with the normalized Laplacian `L`, computed when it is read.
 

@@ -15,6 +15,7 @@ from distmmf.sources.derived.point_kernels import RadialKernel
 from distmmf.sources.opening import open_square
 from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import Source, describe_entry, shared_indices
+from distmmf.sources.recipe import remembered
 from distmmf.sources.sparse import SparseSource, in_memory, undirected
 from distmmf.sources.staging import read_reused
 from distmmf.sources.symmetry import Symmetrize, Undirected, ensure_symmetric, symmetric_sparse
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("distmmf")
 
 
+@remembered
 def laplacian(
     graph: Any, normalized: bool = False, *, symmetrize: Symmetrize = False, **options: Any
 ) -> Source:

@@ -16,6 +16,7 @@ from distmmf.sources.derived.moments import Measured, column_blocks, measure_col
 from distmmf.sources.objects import is_instance
 from distmmf.sources.opening import open_table
 from distmmf.sources.protocol import Source, describe_index, digest, spans
+from distmmf.sources.recipe import remembered
 from distmmf.sources.staging import read_reused
 from distmmf.sources.views import ColumnsTaken, View
 
@@ -33,6 +34,7 @@ _GAP_REMEDY = "a kernel needs every coordinate; fill it in or leave it out"
 logger = logging.getLogger("distmmf")
 
 
+@remembered
 def kernel(
     points: Any,
     kind: Literal["rbf", "matern", "cosine", "linear"] = "rbf",
