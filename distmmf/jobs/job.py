@@ -6,6 +6,7 @@ import logging
 import tempfile
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -55,7 +56,13 @@ class Job:
     def __init__(self, runner: Runner, scratch: Scratch, resumable: bool = False) -> None:
         self.runner, self.scratch = runner, scratch
         self._records = Records(scratch) if resumable else None
+        self._folders: Counter[str] = Counter()
         self.resumed_tasks = 0
+
+    def new_folder(self, name: str) -> str:
+        """A folder in scratch for this use of a name alone. A resumed job gets the same one."""
+        self._folders[name] += 1
+        return self._records.name(f"{name}-files") if self._records else f"{name}.{self._folders[name]}"
 
     def step(
         self, name: str, label: str, function: Callable[..., Arrays], items: Iterable[Any], *shared: Any

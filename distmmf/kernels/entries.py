@@ -4,7 +4,7 @@ import numpy as np
 
 from distmmf.kernels.apply.rotate import apply_levels, rotation_scratch
 from distmmf.kernels.jit import kernel, strict_kernel
-from distmmf.kernels.panels import keep_strongest
+from distmmf.kernels.links import keep_strongest
 
 ENTRY = np.dtype([("row", np.int32), ("column", np.int32), ("value", np.float64)])
 BIN_SHIFT = 50

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from distmmf.jobs.job import Job, run_job
-from distmmf.jobs.scratch import DamagedScratchError
-from distmmf.mmf.engine.insertion import Insertion
+from distmmf.mmf.engine.block import factorize_block
+from distmmf.mmf.engine.insertion import insert_rows
+from distmmf.mmf.engine.intake import take_in
 from distmmf.mmf.engine.options import DEFAULT_ORDER, Options
-from distmmf.mmf.engine.plan import Plan, largest_core, most_scratch, plan_matrix
-from distmmf.mmf.engine.start import start
+from distmmf.mmf.engine.plan import Plan, most_scratch, plan_matrix
 from distmmf.mmf.record import search_figures, with_record
 from distmmf.mmf.refine.sweeps import refine, require_room_to_refine
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime.native import single_threaded_blas
-from distmmf.sources import Source, check_absent_chunks, open_matrix, require_unchanged
+from distmmf.sources import Source, check_absent_chunks, open_matrix
 from distmmf.sources.symmetry import mending_of
 from distmmf.store import Contents
 from distmmf.store.folder import Location
@@ -98,6 +99,7 @@ def factorize(
         body,
         out=out,
         input_bytes=most_scratch(matrix, options.order),
+        plan=partial(plan_factorization, matrix, options),
         client=client,
         memory_limit=memory_limit,
         scratch=scratch,
@@ -118,30 +120,18 @@ def factorize_source(
     matrix: Source, job: Job, options: Options, prepared: Source | None = None
 ) -> Factorization:
     """Factorize an opened matrix within a running job, which may have prepared it already."""
-    size, memory = matrix.shape[0], planned_memory(job)
-    plan = plan_factorization(matrix, options, memory)
-    job.require_scratch(plan.scratch_bytes)
+    job.require_scratch(plan_factorization(matrix, options, job.runner.memory).scratch_bytes)
     absent, marks = check_absent_chunks(matrix), matrix.marks()
-    prepared = prepared or matrix.prepare(job)
-    fingerprint = prepared.fingerprint()
     with single_threaded_blas():
-        begun = start(prepared, job, options, plan.panel_bytes)
-        insertion = Insertion(begun, job, options, largest_core(memory))
-        result = insertion.run(options.least_core(size), options.trunk_size(size), options.tolerance)
-        result = refine(result, begun.source, job, options.refine)
-    require_unchanged(prepared, fingerprint)
+        intake = take_in(prepared or matrix.prepare(job), job, options)
+        rule = factorize_block(intake.block, intake.block_rows, job, options.order)
+        result = insert_rows(intake.active, rule, job, options, intake.exponent)
+        result = refine(result, intake.source, job, options.refine)
     info = {
         "options": asdict(options),
+        "siblings": rule.siblings,
         "absent_chunks": absent,
-        "mending": mending_of(begun.source),
+        "mending": mending_of(intake.source),
         "last_search": search_figures(result),
     }
-    return with_record(result, matrix, marks, np.ldexp(begun.active.survey.products, begun.exponent), info)
-
-
-def planned_memory(job: Job) -> int:
-    """The memory per task that the job began with. Its checkpoints are cut to that measure."""
-    memory = int(job.checkpoint("memory", lambda: {"bytes": np.array(job.runner.memory)})["bytes"])
-    if memory > 1.1 * job.runner.memory:
-        raise DamagedScratchError("the checkpoints were made for workers with more memory")
-    return memory
+    return with_record(result, matrix, marks, np.ldexp(intake.active.survey.products, intake.exponent), info)

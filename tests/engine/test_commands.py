@@ -16,13 +16,13 @@ def test_factorize_on_worker_processes_then_insert(tmp_path, run_cli):
     assert "--overwrite" in run_cli("factorize", source, out, code=2).stderr
 
     summary = json.loads(run_cli("insert", out, write_zarr(tmp_path / "grown", matrix), "--json").stdout)
-    assert (summary["rows_added"], len(summary["novelty"]), summary["shape"]) == (5, 5, [705, 705])
+    assert (summary["rows_added"], summary["shape"]) == (5, [705, 705])
     assert "Nothing is new" in run_cli("insert", out, tmp_path / "grown").stdout
 
 
 def test_plan_for_a_shape_alone(run_cli):
     plan = json.loads(run_cli("plan", "--shape", "1,000,000", "--workers", 200, "--json").stdout)
-    assert (plan["matrix_bytes"], plan["passes"]) == (4 * 10**12, 3)
+    assert (plan["matrix_bytes"], plan["passes"]) == (4 * 10**12, 2)
     assert plan["worker_bytes"] < plan["memory_limit"]
     assert (
         "raise the memory limit" in run_cli("plan", "--shape", 10**6, "--memory-limit", "1GB", code=3).stderr

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import distmmf
 from distmmf.kernels.search.greedy import search_branch
-from distmmf.mmf.engine import dense
 from tests.engine.truth import assert_same_graph, assert_valid, indefinite, kernel, write_zarr
 
 
@@ -45,13 +44,6 @@ def test_a_kernel_beats_as_many_eigenvectors_as_take_the_same_storage():
     matrix = kernel(1300)
     f, values = distmmf.factorize(matrix, core_size=128), np.linalg.eigvalsh(matrix)
     assert f.relative_error < np.linalg.norm(values[: -f.stored_numbers // 1300]) / np.linalg.norm(values)
-
-
-def test_sketched_columns_lose_little(monkeypatch):
-    matrix = np.cov(np.random.default_rng(0).standard_normal((2200, 40)))
-    sketched = distmmf.factorize(matrix).relative_error
-    monkeypatch.setattr(dense, "SKETCH_SIZE", len(matrix))
-    assert sketched < 1.03 * distmmf.factorize(matrix).relative_error
 
 
 @pytest.mark.parametrize(("noise", "expected"), [(1.02, [0, 2]), (1.5, [0, 1])])

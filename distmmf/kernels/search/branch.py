@@ -24,6 +24,8 @@ class Branch(NamedTuple):
     """The slot of each row."""
     last_level: np.ndarray
     """The level that last rotated each slot; negative and distinct before any has. Equal ones are *siblings*."""
+    is_sketched: bool
+    """Whether retired columns stay in `G`."""
 
 
 def padded_width(size: int) -> int:
@@ -31,13 +33,15 @@ def padded_width(size: int) -> int:
     return LANES * (-(-size // LANES) | 1)
 
 
-def new_branch(block: np.ndarray, gram: np.ndarray) -> Branch:
+def new_branch(block: np.ndarray, gram: np.ndarray, is_sketched: bool) -> Branch:
     size = len(block)
     padded = aligned_zeros((2, size, padded_width(size)), np.float64)
     padded[0, :, :size], padded[1, :, :size] = block, gram
     diagonals = aligned_zeros((2, padded_width(size)), np.float64)
     diagonals[:, :size] = np.diagonal(block), np.diagonal(gram)
-    return Branch(padded[0], padded[1], diagonals, np.arange(size), np.arange(size), -1 - np.arange(size))
+    return Branch(
+        padded[0], padded[1], diagonals, np.arange(size), np.arange(size), -1 - np.arange(size), is_sketched
+    )
 
 
 @strict_kernel
@@ -96,7 +100,7 @@ def retire(branch: Branch, active: int, slot: int, column: np.ndarray) -> float:
     branch.diagonals[0, slot], branch.diagonals[1, slot] = block[slot, slot], gram[slot, slot]
 
     squares = 0.0
-    for i in range(last):
+    for i in range(0 if branch.is_sketched else last):
         entry, start = column[i], i * gram.shape[1]
         if entry != 0:
             squares += entry * entry

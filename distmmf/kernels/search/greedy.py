@@ -62,6 +62,7 @@ def search_branch(
     siblings: int,
     exact: float = 0.0,
     protected: int = 0,
+    sketched: bool = False,
 ) -> tuple[Levels, np.ndarray]:
     """Retire `count` rows of a branch.
 
@@ -77,11 +78,13 @@ def search_branch(
         Go on past `count` while a level's error is no more than this.
     protected : int
         So many leading rows are rotated, but never retired.
+    sketched : bool
+        The block is an estimate, whose columns are too noisy to take out of `gram` as their rows retire.
 
     Returns
     -------
     levels
-        Their errors are the part inside the branch, which is exact.
+        Their errors are the part inside the branch, which is exact; or zero, if `sketched`.
     estimates
         Each level's whole error, as `gram` has it.
     """
@@ -90,7 +93,7 @@ def search_branch(
     queue = new_queue(size, order, support, standing, protected)
     most = size - 1 if exact > 0 else count
     levels = Levels.allocate(most, order)
-    estimates, branch, trial = np.zeros(most), new_branch(block, gram), new_trial(size, support)
+    estimates, branch, trial = np.zeros(most), new_branch(block, gram, sketched), new_trial(size, support)
     found = _search(branch, queue, trial, levels, estimates, count, exact, np.zeros(2, np.int64))
     return levels.select(slice(found)), estimates[:found]
 

@@ -10,16 +10,12 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job, run_job
-from distmmf.mmf.append.border import Reading, read_border
-from distmmf.mmf.append.extension import extensions, loss_of_quality, novelty, trunk_of
 from distmmf.mmf.engine.options import LARGEST_ORDER, Options
 from distmmf.mmf.engine.plan import most_scratch
-from distmmf.mmf.factorize import factorize_source, planned_memory
+from distmmf.mmf.factorize import factorize_source
 from distmmf.mmf.growth.reopening import open_grown, require_made_alike
-from distmmf.mmf.record import search_figures, stored_marks, with_record
 from distmmf.mmf.result.factorization import Factorization
-from distmmf.runtime.native import single_threaded_blas
-from distmmf.sources import Source, check_absent_chunks, ensure_symmetric, require_unchanged
+from distmmf.sources import Source
 from distmmf.store import Contents, read_store
 from distmmf.store.folder import Location, open_folder
 from distmmf.store.generations import read_pointer
@@ -133,85 +129,26 @@ def _update(f: Factorization, matrix: Source, verify: Verify, job: Job) -> Facto
         raise InputError(
             f"The factorization has labels, but {matrix.name} has none; give them with --labels (labels=)."
         )
-    options, record = _options_and_record(f)
-    record["absent_chunks"], marks = check_absent_chunks(matrix), matrix.marks()
-    prepared = matrix.prepare(job)
-    if options.symmetrize:
-        options = replace(options, symmetrize=f.info.get("mending") or options.symmetrize)
-        prepared = ensure_symmetric(prepared, job, options.symmetrize)
-        record["mending"] = f.info.get("mending")
-
-    outcome: Factorization | str | None = _obstacle(f, matrix)
-    novelties = {}
-    if outcome is None:
-        fingerprint, memory = prepared.fingerprint(), planned_memory(job)
-        compared = None if verify == "full" else (stored_marks(f), marks)
-        with single_threaded_blas():
-            reading = read_border(f, trunk_of(f), prepared, compared, job, memory)
-            if not added and reading.changed_row is None:
-                return f
-            if reading.is_symmetric:
-                novelties = {"novelty": novelty(f, reading.border)}
-            outcome = _through_trunk(f, reading, options, record["last_search"], job, memory)
-        require_unchanged(prepared, fingerprint)
-        if isinstance(outcome, Factorization):
-            outcome = with_record(
-                outcome, matrix, marks, np.ldexp(reading.border.probes, reading.border.exponent), record
-            )
-
-    if isinstance(outcome, str):
-        if "changed" in outcome:
-            require_made_alike(f, matrix)
-        logger.info("Searching the whole matrix again, because %s", outcome)
-        result = factorize_source(matrix, job, options, prepared)
-        report = Report("searched again", added, _knock_outs(f, result), outcome)
-    else:
-        result, report = outcome, Report("appended", added, _knock_outs(f, outcome))
-    return result.replace(
-        info={**result.info, "append": asdict(report)}, extras={**result.extras, **novelties}
-    )
+    require_made_alike(f, matrix)
+    result = factorize_source(matrix, job, _options(f))
+    if not added and np.array_equal(result.extras["probes"], f.extras.get("probes", ())):
+        return f
+    report = Report("searched again", added, _knock_outs(f, result), "the result keeps no sketch")
+    return result.replace(info={**result.info, "append": asdict(report)})
 
 
-def _through_trunk(
-    f: Factorization, reading: Reading, options: Options, last_search: dict[str, float], job: Job, memory: int
-) -> Factorization | str:
-    """The cheap route's result, or why there is none."""
-    if reading.changed_row is not None:
-        return f"old entries have changed, first in row {reading.changed_row:,}"
-    if not reading.is_symmetric:
-        return "the new rows are unsymmetric, or far out of the old ones' range"
-    loss: str | None = "the trunk cannot take the new rows"
-    for extended in extensions(f, reading.border, options, job, memory):
-        if (loss := loss_of_quality(extended, last_search, options)) is None:
-            return extended
-    return str(loss)
-
-
-def _options_and_record(f: Factorization) -> tuple[Options, dict[str, Any]]:
+def _options(f: Factorization) -> Options:
     """Those of the last search; for a result that was truncated or made otherwise, its own order and core."""
     info, known = f.info, {field.name for field in fields(Options)}
     options = Options(**{name: value for name, value in info.get("options", {}).items() if name in known})
+    options = replace(options, symmetrize=info.get("mending") or options.symmetrize)
     if info.get("found_core_size") == f.core_size:
-        return options, {"options": asdict(options), "last_search": info["last_search"]}
-    options = replace(options, order=f.order, core_size=f.core_size, tolerance=None)
-    return options, {"options": asdict(options), "last_search": search_figures(f)}
-
-
-def _obstacle(f: Factorization, matrix: Source) -> str | None:
-    if "probes" not in f.extras:
-        return "the factorization keeps no record of its matrix"
-    if not f.norm and matrix.shape != f.shape:
-        return "the old matrix was zero"
-    old, new = f.labels, matrix.row_labels
-    if old is not None and new is not None and (old.astype(str) != new[: len(old)].astype(str)).any():
-        return "the old rows' labels have changed or moved"
-    return None
+        return options
+    return replace(options, order=f.order, core_size=f.core_size, tolerance=None)
 
 
 def _knock_outs(old: Factorization, new: Factorization) -> int:
     def members(f: Factorization) -> np.ndarray:
         return np.sort(f.tuples, axis=1).view(f"V{8 * f.order}").ravel()
 
-    shared = min(trunk_of(old).first_level, new.levels)
-    shared *= np.array_equal(old.tuples[:shared], new.tuples[:shared])
-    return int(np.count_nonzero(~np.isin(members(old)[shared:], members(new)[shared:])))
+    return int(np.count_nonzero(~np.isin(members(old), members(new))))

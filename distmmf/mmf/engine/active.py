@@ -1,4 +1,4 @@
-"""The active matrix of a stage. Dense, sparse and factored ones differ only in these methods."""
+"""The active matrix of a stage. Sketched, held and sparse ones differ only in these methods."""
 
 from __future__ import annotations
 
@@ -21,13 +21,21 @@ class Stage:
     """One round of routing, search and compression."""
 
     job: Job
+    folder: str
+    """In scratch, for all stages of one search."""
     number: int
     routing: Routing
     seed: int
+    attempt: int = 0
+    """Under a tolerance, a compression that costs too much is tried again with fewer levels."""
 
     def name(self, part: str) -> str:
         """For a step, or for its folder in scratch."""
-        return f"stage-{self.number}/{part}"
+        return f"{self.folder}/stage-{self.number}/{part}"
+
+    def output(self, part: str = "") -> str:
+        """The same for what a compression writes, which no two attempts may share."""
+        return self.name(f"attempt-{self.attempt}/{part}")
 
     def label(self, action: str) -> str:
         return f"Stage {self.number} ({len(self.routing.rows):,} rows): {action}"
@@ -40,6 +48,7 @@ class Compression:
     routing: Routing
     tuples: np.ndarray
     rotations: np.ndarray
+    diagonal: np.ndarray
     survivors: Routing
     """The next active matrix has these rows, in this order."""
 
@@ -62,11 +71,31 @@ class Compression:
         return rows
 
 
+def heirs(compression: Compression) -> np.ndarray:
+    """For each row, the survivor that has most of it, by its number in the next matrix.
+
+    A wavelet's heir is the partner that it was turned into most, or that partner's heir.
+    """
+    tuples, heir = compression.tuples, np.arange(len(compression.routing.rows))
+    partners = tuples[np.arange(len(tuples)), 1 + np.abs(compression.rotations[:, 1:, 0]).argmax(axis=1)]
+    # A level of one row passes nothing on, and any survivor will do.
+    heir[tuples[:, 0]] = np.where(partners < 0, compression.survivors.rows[0], partners)
+    while not np.array_equal(further := heir[heir], heir):
+        heir = further
+    number = np.empty_like(heir)
+    number[compression.survivors.rows] = np.arange(len(compression.survivors.rows))
+    return number[heir]
+
+
 class Active(Protocol):
     """A symmetric matrix that workers can read, and that has been surveyed."""
 
     @property
     def survey(self) -> Survey: ...
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the blocks that it gathers are the matrix's own, and not estimates."""
 
     @property
     def surviving_share(self) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 from math import ceil, inf, sqrt
 
@@ -10,139 +10,195 @@ import numpy as np
 
 from distmmf.errors import TooLargeError
 from distmmf.jobs.job import Job
-from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.kernels.search.greedy import Levels, renumbered
-from distmmf.mmf.engine.active import Active, Compression, Stage
-from distmmf.mmf.engine.options import Options
+from distmmf.mmf.engine.active import Active, Compression, Stage, heirs
+from distmmf.mmf.engine.estimates import shared_out, with_held_out_error
+from distmmf.mmf.engine.held import HELD_SIZE, HeldMatrix
+from distmmf.mmf.engine.measure import measure
+from distmmf.mmf.engine.options import MEASURED_SIZE, Options
+from distmmf.mmf.engine.plan import largest_core
 from distmmf.mmf.engine.route import Routing, route
-from distmmf.mmf.engine.search import search_stage
-from distmmf.mmf.engine.start import Start
+from distmmf.mmf.engine.search import SearchRule, search_stage
+from distmmf.mmf.engine.sketched import SketchedMatrix
 from distmmf.mmf.engine.trunk import REFIT_STEPS, assemble, factorize_trunk
 from distmmf.mmf.result.factorization import Factorization
+from distmmf.sources import Source
 
 CAUTION = 0.9
 """The share of the remaining tolerance that a stage plans to use, as its errors are estimates."""
-DRIVER_SIZE = 2048
-"""So few survivors are finished sooner on the driver than a cluster could be told about them."""
 WORTHWHILE_SHARE = 0.02
 """Under a tolerance, stages end once one retires less of the rows than this."""
 
 
-class Insertion:
+def insert_rows(
+    active: Active,
+    rule: SearchRule,
+    job: Job,
+    options: Options,
+    exponent: int = 0,
+    refit_steps: int = REFIT_STEPS,
+) -> Factorization:
+    """Find all levels of a matrix that has been divided by 2 to the power `exponent`.
+
+    The rule's standing tuples are kept unless they are knocked out. Rows retire until the options' core is left, or
+    until one more would exceed their tolerance. From a sketch without its source, `H` and the errors are estimates,
+    and `info["standard_error"]` is that of the relative error.
+    """
+    return _Insertion(active, rule, job, options).run(exponent, refit_steps)
+
+
+class _Insertion:
     """The state between stages. Errors are squared, and in the active matrix's scale."""
 
-    def __init__(self, start: Start, job: Job, options: Options, largest_core: int) -> None:
-        self.job, self.options, self.largest_core, self.exponent = job, options, largest_core, start.exponent
-        self.active: Active = start.active
-        self.search, self.coordinates = start.search, start.coordinates
-        self.squared_norm = float(self.active.survey.squares.sum())
-        self.rows = np.arange(len(self.coordinates))
+    def __init__(self, active: Active, rule: SearchRule, job: Job, options: Options) -> None:
+        self.active, self.rule, self.job, self.options = active, rule, job, options
+        self.size, self.squared_norm = len(active.survey.squares), float(active.survey.squares.sum())
+        self.budget = inf if options.tolerance is None else options.tolerance**2 * self.squared_norm
+        self.rows = np.arange(self.size)
         """The input's number of each active row."""
-        self.stages: list[Levels] = []
-        self.spent = 0.0
+        self.levels = Levels.allocate(0, rule.order)
+        self.folder, self.stage_count = job.new_folder("search"), 0
+        self.last_output: str | None = None
+        self.largest_core = largest_core(job.runner.memory)
         # A resumed job must cut its work as its checkpoints are cut, whatever its cluster.
         self.slots = int(job.checkpoint("slots", lambda: {"count": np.array(job.runner.slots)})["count"])
 
-    def run(
-        self, core_size: int, trunk_size: int, tolerance: float | None, refit_steps: int = REFIT_STEPS
-    ) -> Factorization:
-        """Retire rows until `core_size` are left, or until one more would exceed the relative error `tolerance`."""
-        budget = inf if tolerance is None else tolerance**2 * self.squared_norm
-        with ExitStack() as stack:
-            while len(self.rows) > trunk_size:
-                size = len(self.rows)
-                retired = self._run_stage(trunk_size, budget)
-                if (
-                    tolerance is not None
-                    and retired < WORTHWHILE_SHARE * size
-                    and size - retired > trunk_size
-                ):
-                    self._require_core_in_memory()
-                    core_size = len(self.rows)
-                    break
-                if retired and len(self.rows) <= DRIVER_SIZE:
-                    stack.enter_context(self.job.runner.on_driver())
-            return self._finish(core_size, budget, refit_steps)
+    @property
+    def spent(self) -> float:
+        return float(self.levels.errors.sum())
 
-    def _run_stage(self, least_size: int, budget: float) -> int:
-        """Route, search and compress; return how many rows were retired."""
-        size, number = len(self.rows), len(self.stages) + 1
+    def run(self, exponent: int, refit_steps: int) -> Factorization:
+        core_size, trunk_size = self.options.least_core(self.size), self.options.trunk_size(self.size)
+        if not self._retire(trunk_size, self.budget):
+            self._require_core_in_memory()
+            core_size = len(self.rows)
+        f = self._finish(core_size, exponent, refit_steps)
+        return (
+            with_held_out_error(f, self.active.sketch, self.job)
+            if isinstance(self.active, SketchedMatrix)
+            else f
+        )
+
+    def _retire(self, least_size: int, budget: float) -> bool:
+        """Run stages until so few rows are left. False if the budget ends them sooner."""
+        while len(self.rows) > least_size or self._awaits_measuring():
+            if isinstance(self.active, SketchedMatrix) and self.active.source is not None:
+                self._sketch_and_measure(self.active.source, self.active.sketch.exponent, least_size, budget)
+            elif not self._run_stage(least_size, budget):
+                return len(self.rows) <= least_size
+        return True
+
+    def _awaits_measuring(self) -> bool:
+        return isinstance(self.active, SketchedMatrix) and self.active.source is not None
+
+    def _sketch_and_measure(self, source: Source, exponent: int, least_size: int, budget: float) -> None:
+        """Take the fine levels from the sketch. One pass then makes them exact, and gives the survivors' matrix."""
+        earlier, rows, size = self.levels, self.rows, max(least_size, MEASURED_SIZE)
+        allowed = budget - self.spent
+        planned = self.spent + CAUTION * allowed
+        while len(self.rows) > size and self._run_stage(size, planned):
+            pass
+        while len(self.rows) > (fitting := max(size, self.largest_core)):
+            self._run_stage(fitting, inf)
+
+        number = np.full(self.size, -1)
+        number[rows] = np.arange(len(rows))
+        found = self.levels.select(slice(len(earlier.tuples), None)).renumbered(number)
+        while True:
+            exact = measure(source, found.tuples, found.rotations, self.job, exponent)
+            if (
+                exact.squared_error <= allowed
+                or len(exact.rows) >= self.largest_core
+                or not len(found.tuples)
+            ):
+                break
+            # The estimates were too hopeful, which is rare. The last levels are given up.
+            shares = np.cumsum(shared_out(1.0, found.errors))
+            count = np.searchsorted(shares, CAUTION * allowed / exact.squared_error)
+            found = found.select(slice(max(count, len(rows) - self.largest_core)))
+        found = found._replace(diagonal=exact.diagonal, errors=shared_out(exact.squared_error, found.errors))
+        place = np.searchsorted(exact.rows, number[self.rows])
+        self.rule = replace(self.rule, standing=renumbered(self.rule.standing, place))
+        self.levels, self.rows = Levels.joined([earlier, found.renumbered(rows)]), rows[exact.rows]
+        self.active = HeldMatrix(exact.block, self.options.seed)
+        if exact.squared_error > allowed:
+            raise self._too_large("more rows than memory holds, which is")
+
+    def _run_stage(self, least_size: int, budget: float) -> bool:
+        """Route, search and compress. Return whether that retired enough rows to be worth another stage."""
+        size, self.stage_count = len(self.rows), self.stage_count + 1
         wanted = size - max(least_size, ceil(self.active.surviving_share * size))
-        with self.job.runner.timed(f"Stage {number} ({size:,} rows): route"):
-            rows, edges = route(self.active.survey, self.coordinates)
-        routing = Routing(rows, edges, self.active.group_size(len(edges) - 1, self.slots))
-        stage = Stage(self.job, number, routing, self.options.seed)
-        found = search_stage(stage, self.active.gather(stage), self.search, wanted)
+        # So few rows are finished sooner on the driver than a cluster could be told about them.
+        is_small = size <= HELD_SIZE or isinstance(self.active, HeldMatrix)
+        with self.job.runner.on_driver() if is_small else nullcontext():
+            with self.job.runner.timed(f"Stage {self.stage_count} ({size:,} rows): route"):
+                rows, edges = route(self.active.survey)
+            routing = Routing(rows, edges, self.active.group_size(len(edges) - 1, self.slots))
+            count = self._search_and_compress(
+                Stage(self.job, self.folder, self.stage_count, routing, self.options.seed), wanted, budget
+            )
+        return budget == inf or count >= WORTHWHILE_SHARE * size
 
+    def _search_and_compress(self, stage: Stage, wanted: int, budget: float) -> int:
+        """Retire up to `wanted` rows, and return their number."""
+        before, spent, routing = self.active, self.spent, stage.routing
+        found = search_stage(stage, before, self.rule, wanted)
         # Duplicates in different branches meet in the next stage, so a nearly exact stage stays exact.
         count = min(wanted, found.exact if 2 * found.exact >= wanted else len(found.ranking))
-        count = min(count, found.affordable(CAUTION * (budget - self.spent)))
+        count = min(count, found.affordable(CAUTION * (budget - spent)))
         while count:
             levels, estimates = found.best(count)
-            compression = Compression(
-                routing, levels.tuples, levels.rotations, routing.without(levels.tuples[:, 0])
-            )
+            survivors = routing.without(levels.tuples[:, 0])
+            compression = Compression(routing, levels.tuples, levels.rotations, levels.diagonal, survivors)
             inside = float(levels.errors.sum())
-            active, outside = self.active.compress(stage, compression, self.spent + inside)
-            if self.spent + inside + outside <= budget:
-                self._advance(active, compression, _with_error_outside(levels, estimates, outside))
+            active, outside = before.compress(stage, compression, spent + inside)
+            if spent + inside + outside <= budget:
+                errors = levels.errors + shared_out(outside, np.maximum(estimates - levels.errors, 0))
+                self._advance(active, compression, levels._replace(errors=errors))
                 break
-            count = count * 2 // 3
-        self._remove_inputs(number, compressed=count > 0)
+            self.job.scratch.remove(stage.output())
+            stage, count = replace(stage, attempt=stage.attempt + 1), count * 2 // 3
+        self.job.scratch.remove(stage.name("branches/"))
+        if count and self.last_output is not None:
+            self.job.scratch.remove(self.last_output)
+        if count:
+            # A sparse matrix that has turned dense is read again: to be measured, or when the job resumes.
+            self.last_output = stage.output() if type(self.active) is type(before) else None
         return count
 
     def _advance(self, active: Active, compression: Compression, levels: Levels) -> None:
-        survivors = compression.survivors.rows
-        self.stages.append(levels.renumbered(self.rows))
-        self.spent += float(levels.errors.sum())
-        rotate_rows(self.coordinates, levels.tuples, levels.rotations)
-        self.search = replace(
-            self.search, standing=surviving_tuples(self.search.standing, survivors, len(self.rows))
-        )
-        self.active, self.rows, self.coordinates = active, self.rows[survivors], self.coordinates[survivors]
-
-    def _remove_inputs(self, number: int, compressed: bool) -> None:
-        self.job.scratch.remove(f"stage-{number}/branches/")
-        if compressed:
-            self.job.scratch.remove(f"stage-{number - 1}/")
+        self.levels = Levels.joined([self.levels, levels.renumbered(self.rows)])
+        self.rule = replace(self.rule, standing=_inherited(self.rule.standing, heirs(compression)))
+        self.active, self.rows = active, self.rows[compression.survivors.rows]
 
     def _require_core_in_memory(self) -> None:
-        if len(self.rows) <= self.largest_core:
-            return
-        needed = len(self.rows)
-        while len(self.rows) > self.largest_core:
-            self._run_stage(self.largest_core, inf)
-        raise TooLargeError(
-            f"The tolerance {self.options.tolerance:g} needs a core of about {needed:,} rows, but memory holds one of "
-            f"{self.largest_core:,}, whose relative error is {sqrt(self.spent / self.squared_norm):.3g}. "
-            "Raise the tolerance, the order or the memory limit."
+        if (needed := len(self.rows)) > self.largest_core:
+            self._retire(self.largest_core, inf)
+            raise self._too_large(f"about {needed:,} rows, but memory holds one of")
+
+    def _too_large(self, need: str) -> TooLargeError:
+        return TooLargeError(
+            f"The tolerance {self.options.tolerance:g} needs a core of {need} "
+            f"{len(self.rows):,}, whose relative error is {sqrt(self.spent / self.squared_norm):.3g}. "
+            "Raise the tolerance, the order or the memory limit, or use compress."
         )
 
-    def _finish(self, core_size: int, budget: float, refit_steps: int) -> Factorization:
-        """Search the trunk in one task, and put the result together."""
+    def _finish(self, core_size: int, exponent: int, refit_steps: int) -> Factorization:
+        """Search the trunk in one piece, and put the result together."""
         order = np.argsort(self.rows)
-        matrix = self.job.checkpoint("trunk", lambda: {"matrix": self.active.to_array()})["matrix"]
-        matrix = matrix[np.ix_(order, order)]
+        matrix = self.active.to_array()[np.ix_(order, order)]
         matrix, rows = (matrix + matrix.T) / 2, self.rows[order]
-        search = replace(self.search, standing=surviving_tuples(self.search.standing, order, len(rows)))
-        last, core = factorize_trunk(
-            matrix, search, len(rows) - core_size, budget - self.spent, refit_steps, self.job
-        )
-
-        levels = Levels.joined([*self.stages, last.renumbered(rows)])
-        return assemble(levels, rows, matrix, core, self.squared_norm, self.exponent)
-
-
-def surviving_tuples(tuples: np.ndarray, survivors: np.ndarray, size: int) -> np.ndarray:
-    """The tuples none of whose members has been retired, with rows numbered by their place in `survivors`."""
-    place = np.full(size, -1)
-    place[survivors] = np.arange(len(survivors))
-    placed = renumbered(tuples, place)
-    return placed[((placed >= 0) | (tuples < 0)).all(axis=1)]
+        rule = replace(self.rule, standing=renumbered(self.rule.standing, np.argsort(order)))
+        with self.job.runner.on_driver():
+            last, core = factorize_trunk(
+                matrix, rule, len(rows) - core_size, self.budget - self.spent, refit_steps, self.job
+            )
+        levels = Levels.joined([self.levels, last.renumbered(rows)])
+        return assemble(levels, rows, matrix, core, self.squared_norm, exponent)
 
 
-def _with_error_outside(levels: Levels, estimates: np.ndarray, outside: float) -> Levels:
-    """Share out the error that was measured outside the branches, as the estimates have it."""
-    shares = np.maximum(estimates - levels.errors, 0)
-    shares = shares / shares.sum() if shares.any() else np.full(len(shares), 1 / len(shares))
-    return levels._replace(errors=levels.errors + outside * shares)
+def _inherited(tuples: np.ndarray, heir: np.ndarray) -> np.ndarray:
+    """The standing tuples of the next matrix. A retired member's heir takes its place, unless it is a member too."""
+    placed = renumbered(tuples, heir)
+    members = np.sort(placed, axis=1)
+    return placed[~((members[:, 1:] == members[:, :-1]) & (members[:, 1:] >= 0)).any(axis=1)]

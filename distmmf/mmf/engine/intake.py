@@ -1,157 +1,108 @@
-"""The first pass over the input: it checks the entries, surveys the rows and picks out the random block's."""
+"""The first pass over the input. It checks the entries, sketches or surveys them, and picks out the random block."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
 from dataclasses import dataclass
-from functools import partial
+from math import log2
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from distmmf.errors import InputError
 from distmmf.jobs.job import Arrays, Job
-from distmmf.jobs.scratch import Scratch
+from distmmf.jobs.scratch import DamagedScratchError
 from distmmf.mmf.engine.active import Active
-from distmmf.mmf.engine.dense import ColumnPanels, DenseMatrix, read_panel, survey_columns
-from distmmf.mmf.engine.factored import use_factor
-from distmmf.mmf.engine.sparse import DENSE_SHARE, SparseMatrix, Strips, survey_rows, task_count
-from distmmf.mmf.engine.survey import Survey
-from distmmf.sources import Panels, Source, describe_entry, open_panels
+from distmmf.mmf.engine.dense import read_dense
+from distmmf.mmf.engine.options import Options
+from distmmf.mmf.engine.plan import nonzeros_if_sparse, plan_matrix
+from distmmf.mmf.engine.scaling import safe_exponent, scaled
+from distmmf.mmf.engine.sketch import Sketch, sketch_matrix
+from distmmf.mmf.engine.sketched import SketchedMatrix
+from distmmf.mmf.engine.sparse import SparseMatrix, task_count
+from distmmf.mmf.engine.survey import Survey, require_finite
+from distmmf.mmf.engine.tiles import sum_sparse_rows
+from distmmf.sources import Source, ensure_symmetric, rounding_tolerance
 from distmmf.sources.protocol import spans
-from distmmf.sources.sparse import SparseRows
 
-PIECES_PER_TASK = 8
+SUSPICION = 0.05
+"""Probes can underrate an asymmetry, so at this share of what is allowed an exact pass decides."""
 
 
 @dataclass(frozen=True)
-class FirstPass:
-    active: Active
-    magnitude: float
-    """The largest entry's, or the largest row's norm."""
-    block: np.ndarray
-    project: Callable[[np.ndarray], np.ndarray]
-    """Multiplies the block's columns, all m rows of them, by a matrix."""
+class Intake:
+    """What a search begins with. All but `source` is divided by 2 to the power `exponent`."""
 
-
-def nonzeros_if_sparse(source: Source) -> int | None:
-    """None if the dense route is the one to take."""
-    if isinstance(source, SparseRows) and source.nnz <= DENSE_SHARE * source.shape[0] ** 2:
-        return source.nnz
-    return None
-
-
-def first_pass(
-    source: Source, job: Job, panel_bytes: int, order: int, block_rows: np.ndarray, exponent: int
-) -> FirstPass:
-    """Read a prepared source, divided by 2 to the power `exponent`."""
-    size, nonzeros = source.shape[0], nonzeros_if_sparse(source)
-
-    def survey(task: Callable[..., Arrays], pieces: ColumnPanels | Strips, transposed: bool) -> list[Arrays]:
-        parts = job.step(
-            "survey", "Surveying", task, range(len(pieces.bounds)), pieces, block_rows, job.scratch
-        )
-        for part in parts:
-            if "fault" in part:
-                place = describe_entry(source, *(part["fault"][::-1] if transposed else part["fault"]))
-                raise InputError(f"{source.name} has {part['value']} at {place}; entries must be finite.")
-        return parts
-
-    if nonzeros is None:
-        panels = ScaledPanels(open_panels(source, job, panel_bytes), exponent)
-        parts = survey(_survey_panel, panels, panels.panels.transposed)
-        factor = None if exponent else source.factor()
-        active = use_factor(DenseMatrix(panels, Survey.joined(parts), panel_bytes), factor)
-    else:
-        height = -(-size // task_count(size, nonzeros, order, panel_bytes))
-        strips = _ScaledStrips(
-            source, exponent, size, [(span.start, span.stop) for span in spans(size, height)]
-        )
-        parts = survey(_survey_strip, strips, False)
-        active = SparseMatrix(strips, Survey.joined(parts), nonzeros, panel_bytes, order, size)
-    block = np.hstack([part["block"] for part in parts], dtype=np.float64)
-    magnitude = max(float(part["magnitude"]) for part in parts)
-    return FirstPass(active, magnitude, block, partial(_project, job, range(len(parts))))
-
-
-@dataclass
-class ScaledPanels:
-    panels: Panels
-    exponent: int
-
-    def __post_init__(self) -> None:
-        self.size, self.dtype, self.bounds = self.panels.size, self.panels.dtype, self.panels.bounds
-
-    def read(self, index: int, out: np.ndarray) -> np.ndarray:
-        panel = self.panels.read(index, out)
-        return np.ldexp(panel, -self.exponent, out=panel) if self.exponent else panel
-
-
-@dataclass
-class _ScaledStrips:
     source: Source
+    """The input, symmetric."""
     exponent: int
+    active: Active
+    sketch: Sketch | None
+    """A small or a sparse matrix needs none."""
+    block_rows: np.ndarray
+    """The rows of the random block, ascending."""
+    block: np.ndarray
+
+
+def take_in(source: Source, job: Job, options: Options, with_sketch: bool = False) -> Intake:
+    """Read a prepared source: once, and again if it must be scaled or made symmetric."""
+    size, exponent = source.shape[0], 0
+    rows = np.sort(np.random.default_rng(options.seed).choice(size, options.block_size(size), replace=False))
+
+    def read() -> tuple[Active, list[Arrays]]:
+        if nonzeros_if_sparse(source) is None:
+            return read_dense(source, job, options.seed, exponent, rows)
+        return _read_sparse(source, job, options, exponent, rows)
+
+    active, parts = read()
+    if exponent := safe_exponent(max(float(part["magnitude"]) for part in parts), source.dtype):
+        active, parts = read()
+    if exponent + log2(active.survey.squares.sum() or 1) / 2 >= sys.float_info.max_exp - 1:
+        raise InputError(f"The norm of {source.name} is beyond float64; divide it by a constant.")
+    if active.survey.asymmetry() > SUSPICION * rounding_tolerance(source):
+        given, source = source, ensure_symmetric(source, job, options.symmetrize)
+        if source is not given:
+            active, parts = read()
+
+    sketch = active.sketch if isinstance(active, SketchedMatrix) else None
+    if with_sketch and sketch is None:
+        sketch = sketch_matrix(source, job, options.seed, exponent)
+    block = np.hstack([part["block"] for part in parts], dtype=np.float64)
+    return Intake(source, exponent, active, sketch, rows, (block + block.T) / 2)
+
+
+@dataclass
+class _SourceStrips:
+    source: Source
     size: int
     bounds: list[tuple[int, int]]
 
     def read(self, index: int) -> csr_array:
-        strip = self.source.read_sparse(slice(*self.bounds[index]))
-        strip.data = np.ldexp(strip.data, -self.exponent)
-        return strip
+        return self.source.read_sparse(slice(*self.bounds[index]))
 
 
-def _within(rows: np.ndarray, start: int, stop: int) -> np.ndarray:
-    return rows[(start <= rows) & (rows < stop)] - start
-
-
-def _survey_panel(index: int, panels: ColumnPanels, block_rows: np.ndarray, scratch: Scratch) -> Arrays:
-    panel, (start, stop) = read_panel(panels, index), panels.bounds[index]
-    part = survey_columns(panel, start)
-    magnitude = np.sqrt(part["squares"].max())
-    if not 1e-15 < magnitude < np.inf:  # Squares that vanished or overflowed tell nothing.
-        magnitude = np.maximum(panel.max(), -panel.min())
-    if not np.isfinite(magnitude):
-        row, column = divmod(int(np.isfinite(panel).argmin()), stop - start)
-        return {"fault": np.array([row, start + column]), "value": np.array(panel[row, column])}
-    landmarks = panel[block_rows]
-    scratch.write(f"landmarks/{index}", {"dense": landmarks})
-    return part | {"magnitude": np.array(magnitude), "block": landmarks[:, _within(block_rows, start, stop)]}
-
-
-def _survey_strip(index: int, strips: Strips, block_rows: np.ndarray, scratch: Scratch) -> Arrays:
-    strip, (start, stop) = strips.read(index), strips.bounds[index]
-    magnitude = np.abs(strip.data).max(initial=0)
-    if not np.isfinite(magnitude):
-        entries, bad = strip.tocoo(), np.isfinite(strip.data).argmin()
-        return {"fault": np.array([start + entries.row[bad], entries.col[bad]]), "value": entries.data[bad]}
-    with np.errstate(over="ignore"):  # The magnitude will call for scaling.
-        part = survey_rows(strip, start)
-    landmarks = strip[:, block_rows]
-    scratch.write(
-        f"landmarks/{index}", {key: getattr(landmarks, key) for key in ("data", "indices", "indptr")}
+def _read_sparse(
+    source: Source, job: Job, options: Options, exponent: int, sample: np.ndarray
+) -> tuple[Active, list[Arrays]]:
+    size, nonzeros = source.shape[0], nonzeros_if_sparse(source) or 0
+    panel_bytes = plan_matrix(source, options, _first_memory(job)).panel_bytes
+    runs, readable = (
+        spans(size, -(-size // task_count(size, nonzeros, options.order, panel_bytes))),
+        scaled(source, exponent),
     )
-    return part | {
-        "magnitude": np.array(magnitude),
-        "block": landmarks[_within(block_rows, start, stop)].toarray().T,
-    }
+    parts = job.step("survey", "Surveying", _survey_run, runs, readable, sample, options.seed)
+    require_finite(source, parts)
+    strips = _SourceStrips(readable, size, [(run.start, run.stop) for run in runs])
+    return SparseMatrix(strips, Survey.joined(parts), nonzeros, panel_bytes, options.order, size), parts
 
 
-def _project(job: Job, indices: range, basis: np.ndarray) -> np.ndarray:
-    batches = [indices[span] for span in spans(len(indices), PIECES_PER_TASK)]
-    parts = job.step("coordinates", "Finding coordinates", _project_pieces, batches, basis, job.scratch)
-    job.scratch.remove("landmarks/")
-    return np.ascontiguousarray(np.concatenate([part["coordinates"] for part in parts]), np.float64)
+def _survey_run(run: slice, source: Source, sample: np.ndarray, seed: int) -> Arrays:
+    return sum_sparse_rows(source.read_sparse(run), run, sample, seed)
 
 
-def _project_pieces(indices: range, basis: np.ndarray, scratch: Scratch) -> Arrays:
-    products = []
-    for index in indices:
-        stored = scratch.read_all(f"landmarks/{index}")
-        if "dense" in stored:
-            # Unlike BLAS, this sums each column in one order, whatever the panel's width.
-            products.append((csr_array(basis.T) @ stored["dense"]).T)
-        else:
-            products.append(
-                csr_array(tuple(stored.values()), shape=(len(stored["indptr"]) - 1, len(basis))) @ basis
-            )
-    return {"coordinates": np.concatenate(products, dtype=np.float32)}
+def _first_memory(job: Job) -> int:
+    """The memory per task that the job began with. The sparse route's checkpoints are cut to that measure."""
+    memory = int(job.checkpoint("memory", lambda: {"bytes": np.array(job.runner.memory)})["bytes"])
+    if memory > 1.1 * job.runner.memory:
+        raise DamagedScratchError("the checkpoints were made for workers with more memory")
+    return memory

@@ -10,6 +10,8 @@ DEFAULT_CORE_SIZE = 64
 LARGEST_ORDER = 32
 LARGEST_INITIAL_SIZE = 4096
 BRANCH_SIZE = 256
+MEASURED_SIZE = 1024
+"""The sketch is searched until so many rows are left. Their exact matrix comes from the measuring pass."""
 STEPS_PER_SWEEP = 12
 """Of refinement. Each takes two passes."""
 

@@ -6,18 +6,26 @@ from dataclasses import asdict, dataclass
 from math import ceil, isqrt
 from typing import Any
 
-from distmmf.mmf.engine import dense, sparse
-from distmmf.mmf.engine.intake import nonzeros_if_sparse
-from distmmf.mmf.engine.options import BRANCH_SIZE, STEPS_PER_SWEEP, Options
+from distmmf.mmf.engine import sketched, sparse
+from distmmf.mmf.engine.held import HELD_SIZE
+from distmmf.mmf.engine.options import BRANCH_SIZE, MEASURED_SIZE, STEPS_PER_SWEEP, Options
+from distmmf.mmf.engine.random_matrix import WIDTH
 from distmmf.runtime import format_bytes, require_memory
 from distmmf.runtime.memory import panel_budget, worker_limit
 from distmmf.sources import Source, plan_panels
+from distmmf.sources.sparse import SparseRows
 
-"""Of a task's memory. The rest holds the survivors' rows, sketches and chunks being decoded."""
 LEAST_SPARSE_BYTES = 4_000_000
 CORE_COPIES = 4
 TRUNK_COPIES = 6
 DRIVER_BYTES_PER_ROW = 1000
+
+
+def nonzeros_if_sparse(source: Source) -> int | None:
+    """None if the dense route is the one to take."""
+    if isinstance(source, SparseRows) and source.nnz <= sparse.DENSE_SHARE * source.shape[0] ** 2:
+        return source.nnz
+    return None
 
 
 def largest_core(memory: int) -> int:
@@ -94,7 +102,7 @@ def _plan(source: Source, nonzeros: int | None, options: Options, panel_bytes: i
     size, order = source.shape[0], options.order
     trunk, sizes = options.trunk_size(size), [size]
     while sizes[-1] > trunk:
-        share = dense.surviving_share(sizes[-1]) if nonzeros is None else sparse.SURVIVING_SHARE
+        share = sketched.surviving_share(sizes[-1]) if nonzeros is None else sparse.SURVIVING_SHARE
         sizes.append(max(trunk, ceil(share * sizes[-1])))
     level_bytes = 8 * (size - options.least_core(size)) * (order**2 + order + 2)
     result_bytes = level_bytes + 16 * trunk**2
@@ -128,7 +136,9 @@ class _Passes:
 
 def _sparse_passes(size: int, nonzeros: int, order: int, panel_bytes: int) -> _Passes:
     tasks = sparse.task_count(size, nonzeros, order, panel_bytes)
-    filled_bytes = sparse.BYTES_PER_ENTRY * min(sparse.spread(order) * nonzeros, size * size // 2)
+    filled_bytes = sparse.BYTES_PER_ENTRY * min(
+        max(sparse.spread(order) * nonzeros, sparse.LEAST_FILL), size * size // 2
+    )
     # Later stages, and the dense route, take as much of the panel's share as their fill-in calls for.
     task_bytes = min(
         panel_bytes, sparse.BYTES_PER_ENTRY * sparse.MOST_ENTRIES, sparse.spread(order) * filled_bytes
@@ -138,20 +148,13 @@ def _sparse_passes(size: int, nonzeros: int, order: int, panel_bytes: int) -> _P
 
 def _dense_passes(source: Source, sizes: list[int], panel_bytes: int) -> _Passes:
     size, item = source.shape[0], source.dtype.itemsize
+    if size <= HELD_SIZE:
+        return _Passes(count=1, tasks=1, task_bytes=0, scratch_bytes=0)
     panels = plan_panels(source.shape, source.chunks, source.dtype, panel_bytes)
-    copy_bytes = panels.rechunk * size * size * item
-    if len(sizes) == 1:
-        return _Passes(
-            2 + panels.rechunk, len(panels.bounds), panels.width * size * item + panels.read_bytes, copy_bytes
-        )
-    survivors, group_rows = sizes[1], BRANCH_SIZE * dense.largest_group(size, source.dtype, panel_bytes)
-    gathered_row = (BRANCH_SIZE + min(dense.SKETCH_SIZE, size)) * item
-    widest_panel = max(panels.width, ceil(group_rows * survivors / size))
-    panel_task = widest_panel * (size * item + 3 * gathered_row) + panels.read_bytes
-    group_task = group_rows * (survivors * item + 2 * gathered_row)
+    measured = max(MEASURED_SIZE, sizes[-1])
     return _Passes(
-        count=3 + panels.rechunk,
+        count=2 + panels.rechunk,
         tasks=len(panels.bounds),
-        task_bytes=panel_task + group_task,
-        scratch_bytes=copy_bytes + size * gathered_row + survivors * (size + survivors) * item,
+        task_bytes=panels.width * (size + measured + 2 * WIDTH) * item + panels.read_bytes,
+        scratch_bytes=size * item * (panels.rechunk * size + WIDTH + max(2 * WIDTH, measured + WIDTH // 2)),
     )

@@ -69,24 +69,26 @@ class Routing:
         return Routing(self.rows[kept], np.r_[0, np.cumsum(kept)][self.branch_edges], self.group_size)
 
 
-def route(survey: Survey, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def route(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows, branch after branch, and the branches' edges.
 
     The strongest entries join rows into clusters. A cluster that fills half a branch is one; the others are packed
-    by their coordinates against the initial block's scaling functions.
+    by their coordinates.
     """
     cluster_of = _agglomerate(survey)
     sizes = np.bincount(cluster_of)
     branch_of = np.cumsum(sizes > BRANCH_SIZE // 2) - 1
     count = branch_of[-1] + 1
 
-    # Where coordinates tie, as they do for rows with no entry in the block, a hub's leaves stay together.
+    # Where coordinates tie, a hub's leaves stay together.
     anchor = np.zeros(len(sizes), np.int64)
     anchor[cluster_of] = survey.neighbours[:, 0]
     loose = np.flatnonzero(sizes <= BRANCH_SIZE // 2)
     loose = loose[np.lexsort((anchor[loose], cluster_of[anchor[loose]]))]
     membership = csr_array((1 / sizes[cluster_of], (cluster_of, np.arange(len(cluster_of)))))[loose]
-    for branch, part in enumerate(_bisect(membership @ _directions(coordinates), sizes[loose], loose), count):
+    for branch, part in enumerate(
+        _bisect(membership @ _directions(survey.coordinates), sizes[loose], loose), count
+    ):
         branch_of[part] = branch
     branches = branch_of[cluster_of]
     return np.argsort(branches, kind="stable"), np.r_[0, np.cumsum(np.bincount(branches))]

@@ -9,7 +9,7 @@ import numpy as np
 
 from distmmf.jobs.job import Arrays
 from distmmf.kernels.search.greedy import Levels, search_branch
-from distmmf.mmf.engine.active import Blocks, Stage
+from distmmf.mmf.engine.active import Active, Blocks, Stage
 from distmmf.mmf.engine.route import Routing
 
 SPARE_SHARE = 0.4
@@ -22,7 +22,7 @@ much in a kernel, less in a graph, and little in a matrix of low rank."""
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchRule:
     """How tuples are sought."""
 
     order: int
@@ -30,7 +30,7 @@ class Search:
     standing: np.ndarray
     """(any, order) tuples of active rows, which stand until knocked out."""
 
-    def with_siblings(self, siblings: int) -> Search:
+    def with_siblings(self, siblings: int) -> SearchRule:
         """A pair leaves one scaling row, which has no siblings."""
         return replace(self, siblings=min(siblings, self.order) if self.order > 2 else 0)
 
@@ -59,11 +59,11 @@ class Found:
         return self.levels.select(kept), self.estimates[kept]
 
 
-def search_stage(stage: Stage, blocks: Blocks, search: Search, wanted: int) -> Found:
+def search_stage(stage: Stage, active: Active, rule: SearchRule, wanted: int) -> Found:
     """Let every branch offer more than its share of the `wanted` levels."""
     share = wanted / len(stage.routing.rows)
     share += min(SPARE_SHARE * (1 - share), max(share, 0.1))
-    shared = blocks, stage.routing, search, share
+    shared = active.gather(stage), stage.routing, rule, share, not active.is_exact
     parts = stage.job.step(
         stage.name("search"), stage.label("search"), _search_group, stage.routing.groups, *shared
     )
@@ -73,8 +73,10 @@ def search_stage(stage: Stage, blocks: Blocks, search: Search, wanted: int) -> F
     return Found(levels, found["estimates"], np.argsort(found["costs"], kind="stable"), exact)
 
 
-def _search_group(group: int, blocks: Blocks, routing: Routing, search: Search, share: float) -> Arrays:
-    standing = search.standing
+def _search_group(
+    group: int, blocks: Blocks, routing: Routing, rule: SearchRule, share: float, sketched: bool
+) -> Arrays:
+    standing = rule.standing
     homes = np.where(standing < 0, routing.branch_of[standing[:, :1]], routing.branch_of[standing])
     home = np.where((homes == homes[:, :1]).all(axis=1), homes[:, 0], -1)
     levels, estimates, costs = [], [], []
@@ -82,7 +84,9 @@ def _search_group(group: int, blocks: Blocks, routing: Routing, search: Search, 
         own = routing.within(branch, standing[home == branch])
         count = min(ceil(share * len(block)), len(block) - 1)
         exact = max(EXACT * gram.diagonal().mean(), 1e-300)
-        found, errors = search_branch(block, gram, count, search.order, own, search.siblings, exact)
+        found, errors = search_branch(
+            block, gram, count, rule.order, own, rule.siblings, exact, sketched=sketched
+        )
         levels.append(found.renumbered(routing.members(branch)))
         estimates.append(errors)
         costs.append(np.sort(np.where(errors > exact, errors, 0)))

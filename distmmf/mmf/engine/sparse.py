@@ -14,15 +14,16 @@ from scipy.sparse import csr_array, vstack
 
 from distmmf.jobs.job import Arrays
 from distmmf.jobs.scratch import Scratch
-from distmmf.kernels.entries import ENTRY, add_gram_outside, find_strongest, sort_entries
+from distmmf.kernels.entries import ENTRY, add_gram_outside, sort_entries
 from distmmf.mmf.engine.active import Active, Blocks, Compression, Stage, even_groups
-from distmmf.mmf.engine.dense import DenseMatrix
+from distmmf.mmf.engine.dense import dense_active
 from distmmf.mmf.engine.fill_in import Rotated, SideRotation, bin_edge
 from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.shuffle import Sent, send
-from distmmf.mmf.engine.survey import NEIGHBOURS, Survey
-from distmmf.mmf.result.probes import probe_vectors
+from distmmf.mmf.engine.survey import Survey, survey_rows
+from distmmf.sources import Source
+from distmmf.sources.protocol import digest
 
 SURVIVING_SHARE = 0.5
 DENSE_SHARE = 1 / 12
@@ -71,22 +72,30 @@ class ScratchStrips:
         return strip
 
 
-class StripPanels:
-    """Strips as dense column panels of at most `width` columns."""
+class _StripSource(Source):
+    """The strips of a symmetric matrix as a source."""
 
-    dtype = np.dtype(np.float64)
+    is_sparse = reads_part_of_a_chunk = True
 
-    def __init__(self, strips: Strips, width: int) -> None:
-        self.strips, self.size = strips, strips.size
-        cuts = [(index, left) for index, bounds in enumerate(strips.bounds) for left in range(*bounds, width)]
-        self.bounds = [(left, min(left + width, strips.bounds[index][1])) for index, left in cuts]
-        self._strip_of = [index for index, _ in cuts]
+    def __init__(self, strips: Strips) -> None:
+        self.strips, self.name, self.dtype = strips, "the active matrix", np.dtype(np.float64)
+        self.shape, self.chunks = (strips.size, strips.size), (1, 1)
 
-    def read(self, index: int, out: np.ndarray) -> np.ndarray:
-        strip = self._strip_of[index]
-        start, stop = (edge - self.strips.bounds[strip][0] for edge in self.bounds[index])
-        self.strips.read(strip)[start:stop].toarray(out=out.T)
+    def read_sparse(self, rows: slice) -> csr_array:
+        parts = [
+            self.strips.read(index)[max(rows.start - start, 0) : rows.stop - start]
+            for index, (start, stop) in enumerate(self.strips.bounds)
+            if start < rows.stop and rows.start < stop
+        ]
+        return vstack(parts, "csr")
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        self.read_sparse(columns)[:, rows].toarray(out=out.T)
         return out
+
+    def fingerprint(self) -> str:
+        return digest(self.strips.bounds)
 
 
 @dataclass(frozen=True)
@@ -102,18 +111,17 @@ class SparseMatrix:
     least_bin: int = 0
     """Once a stage has been thinned, the next one drops entries below this bin as they arise."""
     surviving_share = SURVIVING_SHARE
+    is_exact = True
 
     @property
     def most_nonzeros(self) -> int:
         """The bound on a stage's matrix. The plan's scratch and memory follow from it."""
         return max(spread(self.order) * (self.first_nonzeros or self.nonzeros), LEAST_FILL)
 
-    def or_dense(self) -> Active:
-        size = self.strips.size
-        if self.nonzeros <= DENSE_SHARE * size**2:
+    def or_dense(self, stage: Stage) -> Active:
+        if self.nonzeros <= DENSE_SHARE * self.strips.size**2:
             return self
-        width = max(1, min(1024, self.panel_bytes // (8 * size)))
-        return DenseMatrix(StripPanels(self.strips, width), self.survey, self.panel_bytes)
+        return dense_active(_StripSource(self.strips), stage.job, stage.seed)
 
     def group_size(self, branches: int, slots: int) -> int:
         least_tasks = task_count(self.strips.size, self.nonzeros, self.order, self.panel_bytes)
@@ -141,7 +149,7 @@ class SparseMatrix:
             self._gathered(stage),
             branch_of,
             _send_halfway,
-            stage.name("halfway"),
+            stage.output("halfway"),
             batch,
             self.least_bin,
         )
@@ -155,7 +163,7 @@ class SparseMatrix:
             source=Sent(scratch, rows.files),
             column_branch=branch_of[survivors],
             write=_write_strip,
-            folder=stage.name("matrix"),
+            folder=stage.output("matrix"),
         )
         thinning = partial(_thinning, most, thinned, spent + error)
         columns = rotation.run(stage, "rotate columns", most, thinning)
@@ -175,7 +183,7 @@ class SparseMatrix:
             first_nonzeros=self.first_nonzeros or self.nonzeros,
             least_bin=max(least - BINS_OF_SLACK, 0) if is_thinned else 0,
         )
-        return result.or_dense(), error + histogram.squares_below(least)
+        return result.or_dense(stage), error + histogram.squares_below(least)
 
     def to_array(self) -> np.ndarray:
         return vstack([self.strips.read(index) for index in range(len(self.strips.bounds))]).toarray()
@@ -198,17 +206,6 @@ def task_count(size: int, nonzeros: int, order: int, panel_bytes: int) -> int:
     entries = min(spread(order) * nonzeros, size * size // 2)
     per_task = min(MOST_ENTRIES, panel_bytes // BYTES_PER_ENTRY)
     return max(-(-entries // per_task), -(-size // 32768))
-
-
-def survey_rows(strip: csr_array, first_row: int) -> Arrays:
-    """A strip's part of a `Survey`."""
-    height, size = strip.shape
-    neighbours, strengths = np.zeros((height, NEIGHBOURS), np.int32), np.zeros((height, NEIGHBOURS))
-    pointers, columns = strip.indptr.astype(np.int64), strip.indices.astype(np.int32, copy=False)
-    find_strongest(pointers, columns, strip.data, first_row, neighbours, strengths)
-    squares = np.bincount(np.repeat(np.arange(height), np.diff(pointers)), np.square(strip.data), height)
-    products = strip @ probe_vectors(size)
-    return {"squares": squares, "products": products, "neighbours": neighbours, "strengths": strengths}
 
 
 def _gather_strip(index: int, strips: Strips, routing: Routing, gathered: Sent) -> Arrays:

@@ -10,7 +10,7 @@ import numpy as np
 from distmmf.jobs.job import Arrays, Job
 from distmmf.kernels.apply.rotate import rotate_both_sides
 from distmmf.kernels.search.greedy import Levels
-from distmmf.mmf.engine.search import WIDE, Search
+from distmmf.mmf.engine.search import WIDE, SearchRule
 from distmmf.mmf.refine.descent import refit_rotations
 from distmmf.mmf.result.factorization import Factorization, Trunk
 
@@ -18,17 +18,17 @@ REFIT_STEPS = 10
 
 
 def factorize_trunk(
-    matrix: np.ndarray, search: Search, count: int, budget: float, refit_steps: int, job: Job
+    matrix: np.ndarray, rule: SearchRule, count: int, budget: float, refit_steps: int, job: Job
 ) -> tuple[Levels, np.ndarray]:
     """Up to `count` levels whose squared errors sum to at most `budget`, and their core.
 
     No later stage pays for wide wavelets here, so they are simply tried beside narrow ones.
     """
     if not count:
-        return Levels.allocate(0, search.order), matrix
-    widths = {search.with_siblings(siblings).siblings for siblings in (search.siblings, WIDE)}
-    searches = [search.with_siblings(siblings) for siblings in sorted(widths)]
-    trials = job.step("last", "Searching the trunk", _search, searches, matrix, count)
+        return Levels.allocate(0, rule.order), matrix
+    widths = {rule.with_siblings(siblings).siblings for siblings in (rule.siblings, WIDE)}
+    rules = [rule.with_siblings(siblings) for siblings in sorted(widths)]
+    trials = job.step("last", "Searching the trunk", _search, rules, matrix, count)
     best = min(
         (Levels(**trial) for trial in trials),
         key=lambda levels: (-_affordable(levels, budget), levels.errors.sum()),
@@ -54,8 +54,8 @@ def assemble(
     )
 
 
-def _search(search: Search, matrix: np.ndarray, count: int) -> Arrays:
-    return search.in_one_piece(matrix, count)._asdict()
+def _search(rule: SearchRule, matrix: np.ndarray, count: int) -> Arrays:
+    return rule.in_one_piece(matrix, count)._asdict()
 
 
 def _affordable(levels: Levels, budget: float) -> int:

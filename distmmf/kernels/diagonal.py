@@ -1,0 +1,98 @@
+"""The share of some columns `J` in the diagonal of `QCQᵀ`, which is `Σ_j R[a, j] Q[a, j]` with `R = QC`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distmmf.kernels.apply.rotate import apply_levels, tuple_size
+from distmmf.kernels.jit import kernel, strict_kernel
+
+COLUMNS = 16
+"""So many columns of `Q` are formed at once."""
+
+
+class Paths(NamedTuple):
+    """How rows pass from level to level. A column of `Q` is sparse, and these lead to its entries."""
+
+    first_level: np.ndarray
+    """(m,) the first level that rotates each row, or the number of levels."""
+    next_level: np.ndarray
+    """(levels, order) the same for each member, after that level."""
+
+
+def paths_of(tuples: np.ndarray, size: int) -> Paths:
+    count, order = tuples.shape
+    rows = np.where(tuples < 0, size, tuples).ravel()
+    uses = np.argsort(rows, kind="stable")
+    is_repeat = rows[uses[1:]] == rows[uses[:-1]]
+    first_level, next_level = np.full(size + 1, count, np.int32), np.full(tuples.size, count, np.int32)
+    next_level[uses[:-1][is_repeat]] = uses[1:][is_repeat] // order
+    first_level[rows[uses[::-1]]] = uses[::-1] // order
+    return Paths(first_level[:size], next_level.reshape(count, order))
+
+
+@strict_kernel
+def add_diagonal(
+    rotated: np.ndarray,
+    first_column: int,
+    tuples: np.ndarray,
+    rotations: np.ndarray,
+    paths: Paths,
+    diagonal: np.ndarray,
+    basis: np.ndarray,
+    is_due: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Add to each level's `diagonal` entry the share of the columns that `rotated` holds.
+
+    `basis` is (m, 16) zeros, and `is_due` a zero byte for each level, padded to whole 8 bytes.
+    """
+    words = is_due.view(np.uint64)
+    for left in range(0, rotated.shape[1], COLUMNS):
+        count = min(COLUMNS, rotated.shape[1] - left)
+        for j in range(count):
+            row = first_column + left + j
+            if paths.first_level[row] < len(tuples):
+                basis[row, j], is_due[paths.first_level[row]] = 1.0, 1
+        for word in range(len(words)):
+            if words[word] == 0:
+                continue
+            for level in range(8 * word, min(8 * word + 8, len(tuples))):
+                if is_due[level]:
+                    is_due[level] = 0
+                    apply_levels(
+                        basis,
+                        tuples[level : level + 1],
+                        rotations[level : level + 1],
+                        np.bool_(False),
+                        scratch,
+                    )
+                    wavelet, total = tuples[level, 0], 0.0
+                    for j in range(count):
+                        total += basis[wavelet, j] * rotated[wavelet, left + j]
+                    diagonal[level] += total
+                    _pass_on(tuples, level, paths, basis, is_due)
+
+
+@strict_kernel
+def _pass_on(tuples: np.ndarray, level: int, paths: Paths, basis: np.ndarray, is_due: np.ndarray) -> None:
+    """Mark the levels that take this one's rows next, and clear the rows that no level takes."""
+    for member in range(tuple_size(tuples, level)):
+        following = paths.next_level[level, member]
+        if following < len(tuples):
+            is_due[following] = 1
+        else:
+            for j in range(COLUMNS):
+                basis[tuples[level, member], j] = 0.0
+
+
+@kernel
+def squares_of_rows(panel: np.ndarray, rows: np.ndarray) -> float:
+    """The sum of squares of some rows, in float64."""
+    total = 0.0
+    for row in rows:
+        entries, squares = panel[row], 0.0
+        for j in range(len(entries)):
+            squares += np.float64(entries[j]) * np.float64(entries[j])
+        total += squares
+    return total

@@ -1,0 +1,96 @@
+"""Parts of the matrix, and the error, as the sketch alone has them. `y` and `w` are the same rows of `QY` and `QW`."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+from scipy.sparse import csr_array
+
+from distmmf.jobs.job import Job
+from distmmf.kernels.apply.rotate import rotate_rows
+from distmmf.mmf.engine.random_matrix import HELD_OUT, HELD_OUT_COLUMNS, random_rows
+from distmmf.mmf.engine.sketch import Sketch
+from distmmf.mmf.result.factorization import Factorization
+from distmmf.sources.passes import Strip, StripPasses
+
+RIDGE = 1e-13
+"""Once in a million branches, two rows of `W` are the same."""
+
+
+def branch_blocks(y: np.ndarray, w: np.ndarray | csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """A branch's block `A` and the Gram matrix `G` of its rows, from their n ≤ 256 rows of the s searched columns.
+
+    `Â = y wᵀ(w wᵀ)⁻¹` is the regression of `y` on `w`, and `E` is the Gram matrix of what it leaves. That remainder
+    stands for the columns outside the branch. Some of them have leaked into `Â`, which its weight makes up for.
+    """
+    (size, columns), y = y.shape, y.astype(np.float64, copy=False)
+    if isinstance(w, csr_array):
+        overlaps, cross = (w @ w.T).toarray(), w @ y.T
+    else:
+        w = w.astype(np.float64, copy=False)
+        overlaps, cross = w @ w.T, w @ y.T
+    overlaps.flat[:: size + 1] += RIDGE
+    whitener = dtrtri(np.linalg.cholesky(overlaps).T)[0]
+    explained = whitener.T @ cross
+    fitted = whitener @ explained
+    weight = columns * (columns - 2 * size) / (columns - size) ** 2
+    gram = fitted.T @ fitted + weight * (y @ y.T - explained.T @ explained)
+    return (fitted + fitted.T) / 2, gram
+
+
+def fit_block(y: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """The symmetric `T` of least `‖y − T w‖`. It is good for up to half as many rows as there are columns."""
+    y, w = y.astype(np.float64, copy=False), w.astype(np.float64, copy=False)
+    values, vectors = np.linalg.eigh(w @ w.T)
+    cross = vectors.T @ (y @ w.T) @ vectors
+    block = vectors @ ((cross + cross.T) / np.maximum(values + values[:, None], 1e-6)) @ vectors.T
+    return (block + block.T) / 2
+
+
+def held_out_error(
+    sketch: Sketch,
+    tuples: np.ndarray,
+    rotations: np.ndarray,
+    diagonal: np.ndarray,
+    core_indices: np.ndarray,
+    core: np.ndarray,
+    job: Job,
+) -> tuple[np.ndarray, float]:
+    """The squares of each row of `QC − HQ` on the held-out columns, and the standard error of their sum."""
+    parts = StripPasses(job, sketch.values, length=4096).map("Estimating the error", _held_out_columns)
+    y = np.concatenate(parts, dtype=np.float64)
+    w = random_rows(sketch.seed, slice(0, len(y)))[:, HELD_OUT].toarray()
+    for side in (y, w):
+        rotate_rows(side, np.array(tuples), np.array(rotations))
+    y[core_indices] -= core @ w[core_indices]
+    by_row = np.zeros((len(y), 1))
+    by_row[tuples[:, 0], 0] = diagonal
+    y -= np.multiply(w, by_row, out=w)
+    np.square(y, out=y)
+    return y.sum(axis=1), float(y.sum(axis=0).std(ddof=1) * np.sqrt(HELD_OUT_COLUMNS))
+
+
+def with_held_out_error(f: Factorization, sketch: Sketch, job: Job) -> Factorization:
+    """The factorization with levels' errors that sum to the held-out estimate, and that estimate's standard error."""
+    diagonal, core = (np.ldexp(part, -sketch.exponent) for part in (f.wavelet_diagonal, f.core))
+    squares, deviation = held_out_error(sketch, f.tuples, f.rotations, diagonal, f.core_indices, core, job)
+    squared_norm = float(sketch.survey.squares.sum()) or 1
+    total, errors = squares.sum() / squared_norm, np.array(f.level_errors)
+    # The trunk's errors stay those of its stored matrix, so that truncating it keeps them true.
+    first = f.levels if f.trunk is None else f.trunk.first_level
+    if not (first and errors[first:].sum() < total):
+        first = f.levels
+    errors[:first] = shared_out(total - errors[first:].sum(), errors[:first])
+    standard_error = deviation / squared_norm / (2 * np.sqrt(total) or 1)
+    return f.replace(level_errors=errors, info={**f.info, "standard_error": float(standard_error)})
+
+
+def shared_out(total: float, weights: np.ndarray) -> np.ndarray:
+    """An error, shared among levels as their estimates have it."""
+    return total * (
+        weights / weights.sum() if weights.any() else np.full(len(weights), 1 / max(len(weights), 1))
+    )
+
+
+def _held_out_columns(strip: Strip) -> np.ndarray:
+    return strip.read(HELD_OUT).copy()

@@ -1,0 +1,88 @@
+"""An active matrix that is small enough to be its own sketch. It is held by the driver, and its errors are exact."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from distmmf.jobs.job import Arrays
+from distmmf.kernels.apply.rotate import rotate_rows
+from distmmf.mmf.engine.active import Blocks, Compression, Stage
+from distmmf.mmf.engine.random_matrix import HELD_OUT, random_rows
+from distmmf.mmf.engine.route import Routing
+from distmmf.mmf.engine.rows import take_rows
+from distmmf.mmf.engine.survey import Survey
+from distmmf.mmf.engine.tiles import NO_ROWS, sum_strip
+from distmmf.runtime import workspace
+from distmmf.sources.arrays import ArraySource
+from distmmf.sources.passes import Strip
+from distmmf.sources.views import transpose_into
+
+HELD_SIZE = 2048
+"""Up to this size, a matrix is no larger than its rows of `Y` and `W` would be."""
+
+
+@dataclass(frozen=True)
+class HeldMatrix:
+    matrix: np.ndarray
+    seed: int
+    surviving_share = 0.5
+    is_exact = True
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey.joined([self.summed(NO_ROWS)])
+
+    def summed(self, sample: np.ndarray) -> Arrays:
+        """What `sum_strip` finds in all of it."""
+        strip = Strip(ArraySource(self.matrix, "the active matrix"), 1, slice(0, len(self.matrix)))
+        return sum_strip(strip, partial(_held_out_rows, self.seed), sample)
+
+    def group_size(self, branches: int, slots: int) -> int:
+        return 1
+
+    def gather(self, stage: Stage) -> Blocks:
+        return partial(_branch_blocks, self.matrix)
+
+    def compress(self, stage: Stage, compression: Compression, spent: float) -> tuple[HeldMatrix, float]:
+        branch_of, survivors = stage.routing.branch_of, compression.survivors.rows
+        copy = workspace(self.matrix.shape, self.matrix.dtype)
+        copy[:] = self.matrix
+        rows, first_error = _rotate(copy, compression, branch_of)
+        columns = workspace(rows.T.shape, rows.dtype)
+        transpose_into(rows, columns)
+        matrix, second_error = _rotate(columns, compression, branch_of[survivors])
+        return HeldMatrix(matrix, self.seed), first_error + second_error
+
+    def to_array(self) -> np.ndarray:
+        return self.matrix.astype(np.float64)
+
+
+def _held_out_rows(seed: int, rows: slice) -> csr_array:
+    return random_rows(seed, rows)[:, HELD_OUT]
+
+
+def _branch_blocks(
+    matrix: np.ndarray, group: int, routing: Routing
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for branch in routing.branches(group):
+        rows = take_rows(matrix, routing.members(branch)).astype(np.float64, copy=False)
+        block = rows[:, routing.members(branch)]
+        yield (block + block.T) / 2, rows @ rows.T
+
+
+def _rotate(
+    panel: np.ndarray, compression: Compression, column_branch: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Rotate a panel's rows. Return the survivors, and the wavelets' squares outside their own branches."""
+    routing, error = compression.routing, 0.0
+    for branch in range(len(routing.branch_edges) - 1):
+        levels = compression.levels(range(branch, branch + 1))
+        rotate_rows(panel, compression.tuples[levels], compression.rotations[levels].astype(panel.dtype))
+        wavelets = take_rows(panel, compression.tuples[levels, 0])
+        error += float(np.einsum("ij,ij->j", wavelets, wavelets)[column_branch != branch].sum(dtype=float))
+    return take_rows(panel, compression.survivors.rows), error

@@ -1,0 +1,214 @@
+"""The measuring pass: the exact `H` and error of given levels, with no transposition of the matrix.
+
+Each task rotates the rows of a panel, `R = Q C[:, J]`. The wavelets' rows give the panel's share of the diagonal and
+of the error at once. Only the few rows that were never retired go through scratch, to be rotated from the other side.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from distmmf.jobs.job import Arrays, Job
+from distmmf.jobs.scratch import Scratch
+from distmmf.kernels.apply.rotate import rotate_rows, rotation_scratch
+from distmmf.kernels.diagonal import COLUMNS, Paths, add_diagonal, paths_of, squares_of_rows
+from distmmf.mmf.engine.rows import read_each, take_rows
+from distmmf.mmf.engine.scaling import scaled
+from distmmf.runtime import workspace
+from distmmf.runtime.memory import panel_budget
+from distmmf.sources import Panels, Source, open_panels
+from distmmf.sources.passes import Passes, add
+from distmmf.sources.protocol import spans
+from distmmf.sources.views import transpose_into
+
+Hook = Callable[[slice, np.ndarray], Arrays]
+"""Runs on a worker with some columns `J` and `Q C[:, J]`, which it may overwrite."""
+
+ACROSS_WIDTH = 128
+"""So many of the remaining rows are rotated from the other side by one task."""
+CACHED_LEVELS = 64
+"""After so many levels, their wavelets are still in the cache to be summed."""
+DEEPEST_FACTOR = 2048
+FACTOR_WIDTH = 64
+ROUNDING = 1e-14
+"""The wavelets' squares less their diagonal's count as zero below this share of them."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Of `QCQᵀ`, divided by 2 to the power that `measure` was given."""
+
+    diagonal: np.ndarray
+    """At each level's wavelet."""
+    rows: np.ndarray
+    """Those never retired, ascending."""
+    block: np.ndarray
+    """On those rows."""
+    squared_error: float
+    """The squares of all other entries."""
+    hooked: list[Arrays]
+    """What the hook returned, in the order of the columns."""
+
+
+@dataclass(frozen=True)
+class _Levels:
+    tuples: np.ndarray
+    rotations: np.ndarray
+    rows: np.ndarray
+
+    def rotate(self, panel: np.ndarray) -> float:
+        """Rotate a panel's rows, and return the squares of its wavelets."""
+        rotations, wavelets, squares = self.rotations.astype(panel.dtype), self.tuples[:, 0].copy(), 0.0
+        for run in spans(len(wavelets), CACHED_LEVELS):
+            rotate_rows(panel, self.tuples[run], rotations[run])
+            squares += squares_of_rows(panel, wavelets[run])
+        return squares
+
+
+def measure(
+    source: Source,
+    tuples: np.ndarray,
+    rotations: np.ndarray,
+    job: Job,
+    exponent: int = 0,
+    hook: Hook | None = None,
+) -> Measurement:
+    """Measure a prepared symmetric source, divided by 2 to the power `exponent`, in the basis of these levels."""
+    size, factor = source.shape[0], source.factor()
+    levels = _Levels(np.array(tuples), np.array(rotations), np.delete(np.arange(size), tuples[:, 0]))
+    if (
+        factor is not None
+        and factor.shape[1] <= min(DEEPEST_FACTOR, size // 4)
+        and not exponent
+        and hook is None
+    ):
+        return _measure_factor(factor, levels, job)
+    panels = open_panels(scaled(source, exponent), job, panel_budget(job.runner.memory))
+    files = _Files(job.scratch, job.new_folder("measure"), panels.bounds, panels.dtype)
+    shared = panels, levels, paths_of(levels.tuples, size), files, hook
+    parts = job.step("measure", "Measuring", _measure_panel, enumerate(panels.bounds), *shared)
+    tasks = [None, *spans(len(levels.rows), ACROSS_WIDTH)]
+    diagonal, *columns = job.step("across", "Measuring the last rows", _finish, tasks, levels, files)
+    job.scratch.remove(f"{files.folder}/")
+
+    squares, kept = sum(float(part.pop("squares")) for part in parts), np.square(diagonal["diagonal"]).sum()
+    error = (squares - kept if squares - kept > ROUNDING * kept else 0.0) + sum(
+        part["squares"] for part in columns
+    )
+    block = np.hstack([part["block"] for part in columns], dtype=np.float64)
+    return Measurement(diagonal["diagonal"], levels.rows, (block + block.T) / 2, float(error), parts)
+
+
+@dataclass(frozen=True)
+class _Files:
+    """One for each panel: its rotated rows that were never retired, and its share of the diagonal."""
+
+    scratch: Scratch
+    folder: str
+    bounds: list[tuple[int, int]]
+    dtype: np.dtype
+
+    def name(self, panel: int) -> str:
+        return "{}/{}-{}".format(self.folder, *self.bounds[panel])
+
+
+def _measure_panel(
+    task: tuple[int, tuple[int, int]],
+    panels: Panels,
+    levels: _Levels,
+    paths: Paths,
+    files: _Files,
+    hook: Hook | None,
+) -> Arrays:
+    index, (start, stop) = task
+    panel = panels.read(index, workspace((panels.size, stop - start), panels.dtype))
+    squares = levels.rotate(panel)
+    stored = {
+        str(run.start): take_rows(panel, levels.rows[run]) for run in spans(len(levels.rows), ACROSS_WIDTH)
+    }
+    shares = _diagonal_shares(panel, start, levels, paths)
+    touched = np.flatnonzero(shares)
+    files.scratch.write(files.name(index), stored | {"diagonal": np.array([touched, shares[touched]])})
+    return (hook(slice(start, stop), panel) if hook else {}) | {"squares": np.array(squares)}
+
+
+def _diagonal_shares(rotated: np.ndarray, first_column: int, levels: _Levels, paths: Paths) -> np.ndarray:
+    shares, basis = np.zeros(len(levels.tuples)), workspace((len(rotated), COLUMNS), np.float64)
+    basis.fill(0)
+    is_due, scratch = np.zeros(8 * -(-len(shares) // 8), np.uint8), rotation_scratch(basis, levels.tuples)
+    add_diagonal(
+        rotated, first_column, levels.tuples, levels.rotations, paths, shares, basis, is_due, scratch
+    )
+    return shares
+
+
+def _finish(run: slice | None, levels: _Levels, files: _Files) -> Arrays:
+    """Rotate a run of the remaining rows from the other side; or, for None, add up the diagonal."""
+    if run is None:
+        return {"diagonal": _summed_diagonal(len(levels.tuples), files)}
+    columns = workspace((files.bounds[-1][1], run.stop - run.start), files.dtype)
+
+    def receive(panel: int) -> None:
+        rows = files.scratch.read(files.name(panel), str(run.start))
+        transpose_into(rows, columns[slice(*files.bounds[panel])])
+
+    read_each(files.scratch, receive, range(len(files.bounds)))
+    squares = levels.rotate(columns)
+    return {"block": columns[levels.rows], "squares": np.array(squares)}
+
+
+def _summed_diagonal(count: int, files: _Files) -> np.ndarray:
+    def receive(panel: int) -> np.ndarray:
+        return files.scratch.read(files.name(panel), "diagonal")
+
+    diagonal = np.zeros(count)
+    for batch in spans(len(files.bounds), 32):
+        for touched, shares in read_each(files.scratch, receive, range(batch.start, batch.stop)):
+            diagonal[touched.astype(np.int64)] += shares
+    return diagonal
+
+
+class _Kept(NamedTuple):
+    diagonal: np.ndarray
+    block: np.ndarray
+
+
+class _Inner(NamedTuple):
+    products: np.ndarray
+
+
+def _measure_factor(factor: Source, levels: _Levels, job: Job) -> Measurement:
+    """For `C = Z Zᵀ` with a thin `Z`, `QCQᵀ` is the Gram matrix of `QZ`, and no entry need be computed."""
+    kept = job.fold(
+        "measure",
+        "Measuring",
+        _kept_part,
+        spans(factor.shape[1], FACTOR_WIDTH),
+        add,
+        factor,
+        levels,
+        kind=_Kept,
+    )
+    inner = Passes(job, factor).reduce("norm", "Measuring the norm", _Inner, _inner_products, add)
+    squares = np.square(inner.products).sum()
+    error = squares - np.square(kept.diagonal).sum() - np.square(kept.block).sum()
+    return Measurement(
+        kept.diagonal, levels.rows, kept.block, float(error) if error > ROUNDING * squares else 0.0, []
+    )
+
+
+def _kept_part(columns: slice, factor: Source, levels: _Levels) -> _Kept:
+    rotated = factor.read(
+        slice(None), columns, workspace((factor.shape[0], columns.stop - columns.start), float)
+    )
+    rotate_rows(rotated, levels.tuples, levels.rotations)
+    remaining = rotated[levels.rows]
+    return _Kept(np.einsum("ij,ij->i", rotated, rotated)[levels.tuples[:, 0]], remaining @ remaining.T)
+
+
+def _inner_products(rows: np.ndarray, origin: tuple[int, int]) -> _Inner:
+    return _Inner(rows.T @ rows)

@@ -1,0 +1,35 @@
+"""The random matrix `W` of a sketch. It is part of the store's format, as results may keep `CW`."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+SEARCH_COLUMNS = 1024
+HELD_OUT_COLUMNS = 128
+WIDTH = SEARCH_COLUMNS + HELD_OUT_COLUMNS
+SEARCHED = slice(0, SEARCH_COLUMNS)
+"""Four entries of ±½ in each row, one in each quarter. With fewer, a branch's rows would not be independent."""
+HELD_OUT = slice(SEARCH_COLUMNS, WIDTH)
+"""One entry of ±1 in each row. No level is fitted to these columns, so they judge the levels fairly."""
+
+_SECTION_WIDTHS = np.array([SEARCH_COLUMNS // 4] * 4 + [HELD_OUT_COLUMNS], np.uint64)
+_SECTION_STARTS = np.cumsum(_SECTION_WIDTHS) - _SECTION_WIDTHS
+_MAGNITUDES = np.array([0.5] * 4 + [1.0])
+_BITS = np.arange(5, dtype=np.uint64) * np.uint64(12)
+
+
+def random_rows(seed: int, rows: slice | np.ndarray) -> csr_array:
+    """Rows of `W`, each drawn from the seed and its own number. Either part alone has `E[WWᵀ] = I`."""
+    numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+    draws = _mixed(_mixed(np.array([seed % 2**64], np.uint64)) + numbers.astype(np.uint64))[:, None] >> _BITS
+    columns = (_SECTION_STARTS + (draws >> np.uint64(1)) % _SECTION_WIDTHS).astype(np.int32)
+    values = np.where(draws & np.uint64(1), _MAGNITUDES, -_MAGNITUDES)
+    pointers = np.arange(0, columns.size + 1, len(_BITS), dtype=np.int32)
+    return csr_array((values.ravel(), columns.ravel(), pointers), shape=(len(numbers), WIDTH))
+
+
+def _mixed(counters: np.ndarray) -> np.ndarray:
+    """The SplitMix64 generator's output at these counters."""
+    bits = (counters + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

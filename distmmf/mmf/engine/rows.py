@@ -1,0 +1,122 @@
+"""Long rows in scratch: in their own order, and dealt out to the groups of a stage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from distmmf.jobs.job import Arrays
+from distmmf.jobs.scratch import Scratch
+from distmmf.mmf.engine.active import Stage
+from distmmf.mmf.engine.route import Routing
+from distmmf.runtime import workspace
+from distmmf.sources import Source
+from distmmf.sources.protocol import digest, spans
+from distmmf.store.folder import concurrently
+
+T = TypeVar("T")
+
+MOST_DEALERS = 32
+"""Every group reads from every dealer's file, so their number is bounded however large the matrix is."""
+LEAST_DEALT_ROWS = 2048
+
+
+class ScratchRows(Source):
+    """An array that tasks have written with `write_rows`, a run of rows each."""
+
+    def __init__(self, scratch: Scratch, folder: str, runs: list[slice], width: int, dtype: np.dtype) -> None:
+        self.scratch, self.name, self.dtype = scratch, folder, dtype
+        self._edges = np.array([0, *(run.stop for run in runs)])
+        self.shape, self.chunks = (int(self._edges[-1]), width), (int(np.diff(self._edges).max()), width)
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        runs = range(self._edges.searchsorted(rows.start, "right") - 1, self._edges.searchsorted(rows.stop))
+
+        def read_run(run: int) -> None:
+            start, stop = self._edges[run : run + 2].tolist()
+            first, last, shape = max(start, rows.start), min(stop, rows.stop), (stop - start, self.shape[1])
+            target = out[first - rows.start : last - rows.start]
+            whole = target if target.shape == shape else workspace(shape, self.dtype)
+            self.scratch.read(f"{self.name}/{start}-{stop}", "rows", whole)
+            if whole is not target:
+                target[:] = whole[first - start : last - start, columns]
+
+        read_each(self.scratch, read_run, runs)
+        return out
+
+    def fingerprint(self) -> str:
+        return digest(self.name, self._edges)
+
+
+def write_rows(scratch: Scratch, folder: str, run: slice, rows: np.ndarray) -> None:
+    scratch.write(f"{folder}/{run.start}-{run.stop}", {"rows": rows})
+
+
+@dataclass(frozen=True)
+class Dealt:
+    """The rows of an array, in a file for each run of them, sorted there by group."""
+
+    scratch: Scratch
+    folder: str
+    runs: list[slice]
+    width: int
+    dtype: np.dtype
+
+    def branches(self, group: int, routing: Routing) -> Iterator[tuple[int, np.ndarray]]:
+        """Each branch of a group, and its rows."""
+        members = np.sort(routing.rows[routing.span(group)])
+        edges = members.searchsorted([0, *(run.stop for run in self.runs)])
+        rows = workspace((len(members), self.width), self.dtype)
+
+        def receive(run: int) -> None:
+            self.scratch.read(f"{self.folder}/{run}", str(group), rows[edges[run] : edges[run + 1]])
+
+        read_each(self.scratch, receive, np.flatnonzero(np.diff(edges)).tolist())
+        for branch in routing.branches(group):
+            yield branch, take_rows(rows, members.searchsorted(routing.members(branch)))
+
+
+def dealer_runs(size: int, chunk: int = 1) -> list[slice]:
+    """The rows that each dealer takes, in whole chunks."""
+    return spans(size, chunk * -(-max(LEAST_DEALT_ROWS, -(-size // MOST_DEALERS)) // chunk))
+
+
+def dealt_at(stage: Stage, source: Source) -> Dealt:
+    """Where `deal` puts a source's rows in this stage."""
+    runs = dealer_runs(source.shape[0], source.chunks[0])
+    return Dealt(stage.job.scratch, stage.name("branches"), runs, source.shape[1], source.dtype)
+
+
+def deal(stage: Stage, source: Source) -> Dealt:
+    """Sort a source's rows by the groups that they are routed to."""
+    dealt, routing = dealt_at(stage, source), stage.routing
+    group_of = routing.branch_of // routing.group_size
+    hands = [(number, run, group_of[run]) for number, run in enumerate(dealt.runs)]
+    stage.job.step(dealt.folder, stage.label("gather"), partial(_deal_run, source, dealt), hands)
+    return dealt
+
+
+def _deal_run(source: Source, dealt: Dealt, hand: tuple[int, slice, np.ndarray]) -> Arrays:
+    number, run, group_of = hand
+    rows = source.read(run, slice(None), workspace((len(group_of), dealt.width), dealt.dtype))
+    shares = (
+        (str(group), take_rows(rows, np.flatnonzero(group_of == group))) for group in np.unique(group_of)
+    )
+    dealt.scratch.write(f"{dealt.folder}/{number}", shares)
+    return {}
+
+
+def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]`, in a workspace."""
+    return np.take(array, rows, axis=0, mode="clip", out=workspace((len(rows), array.shape[1]), array.dtype))
+
+
+def read_each(scratch: Scratch, read: Callable[[int], T], files: Iterable[int]) -> list[T]:
+    """Read many files of scratch. Over a network they are requested together, to hide the latency."""
+    is_remote = not scratch.in_memory and "://" in scratch.url("")
+    return concurrently(read, files) if is_remote else list(map(read, files))

@@ -1,0 +1,185 @@
+"""The sketch `Y = CW` of a symmetric matrix: made in one pass, updated by new rows, and deflated.
+
+`W` is sparse and random, with `E[WWᵀ] = I`. So the rows of `Y` have about the lengths and angles of the rows of `C`,
+and so has any combination of them: enough to find the levels without a second look at the matrix.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from distmmf.errors import InputError
+from distmmf.jobs.job import Arrays, Job
+from distmmf.jobs.scratch import Scratch
+from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_rows
+from distmmf.mmf.engine.rows import ScratchRows, write_rows
+from distmmf.mmf.engine.scaling import scaled
+from distmmf.mmf.engine.survey import NEIGHBOURS, Survey, coordinates_of, require_finite
+from distmmf.mmf.engine.tiles import NO_ROWS, sum_sparse_rows, sum_strip
+from distmmf.mmf.result.probes import probe_vectors
+from distmmf.runtime import workspace
+from distmmf.sources import Source
+from distmmf.sources.passes import Strip, StripPasses
+from distmmf.sources.staging import preferred_width
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """What one pass keeps of a matrix, divided by 2 to the power `exponent`."""
+
+    values: Source
+    """`Y`: a row for each of the matrix's, and `WIDTH` columns."""
+    survey: Survey
+    seed: int
+    exponent: int
+
+    def to_array(self) -> np.ndarray:
+        return self.values.read(slice(None), slice(None))
+
+    def arrays(self) -> Arrays:
+        """All but the values, for a store."""
+        return vars(self.survey) | {
+            "seed": np.array([self.seed % 2**64], np.uint64),
+            "exponent": np.array([self.exponent]),
+        }
+
+    @classmethod
+    def from_arrays(cls, values: Source, arrays: Mapping[str, np.ndarray]) -> Sketch:
+        return cls(values, Survey.joined([dict(arrays)]), int(arrays["seed"][0]), int(arrays["exponent"][0]))
+
+
+class Sketched(NamedTuple):
+    """The outcome of a sketching pass."""
+
+    sketch: Sketch
+    parts: list[Arrays]
+    """What `sum_strip` gave for each strip."""
+
+
+def sketch_matrix(source: Source, job: Job, seed: int, exponent: int = 0) -> Sketch:
+    """Sketch a prepared symmetric source in one pass. An entry that is not finite is refused."""
+    return sketching_pass(source, job, seed, exponent, NO_ROWS).sketch
+
+
+def sketching_pass(source: Source, job: Job, seed: int, exponent: int, sample: np.ndarray) -> Sketched:
+    """`sketch_matrix`, which also picks out the block of the rows `sample`."""
+    passes = symmetric_strips(scaled(source, exponent), job)
+    folder = job.new_folder("sketch")
+    parts = passes.step("sketch", "Sketching", _sketch_strip, seed, sample, job.scratch, folder)
+    require_finite(source, parts)
+    values = ScratchRows(job.scratch, folder, passes.spans, WIDTH, source.dtype)
+    return Sketched(Sketch(values, Survey.joined(parts), seed, exponent), parts)
+
+
+def symmetric_strips(source: Source, job: Job) -> StripPasses:
+    """Strips of columns; or of rows, which are the same by symmetry, if the chunks are wide and flat."""
+    height, width = source.chunks
+    by_rows = source.is_sparse or width > max(height, 2 * preferred_width(source.shape[0]))
+    return StripPasses(job, source, axis=0 if by_rows else 1)
+
+
+def _sketch_strip(strip: Strip, seed: int, sample: np.ndarray, scratch: Scratch, folder: str) -> Arrays:
+    if strip.source.is_sparse:
+        rows = strip.source.read_sparse(strip.span)
+        part = sum_sparse_rows(rows, strip.span, sample, seed)
+        columns = np.unique(rows.indices)
+        part["sketch"] = (rows[:, columns] @ random_rows(seed, columns)).toarray().astype(strip.source.dtype)
+    else:
+        part = sum_strip(strip, partial(random_rows, seed), sample)
+    if "fault" not in part:
+        write_rows(scratch, folder, strip.span, part.pop("sketch"))
+    return part
+
+
+def extended(sketch: Sketch, new_rows: Source, job: Job) -> Sketch:
+    """The sketch of the matrix that has grown by `new_rows`: b rows against the n old columns and their own b.
+
+    With `B` their old columns, the old rows gain `BᵀW_new`. No old entry is read, and nothing is approximated.
+    """
+    size, folder = sketch.values.shape[0], job.new_folder("sketch")
+    source, shared = scaled(new_rows, sketch.exponent), (sketch.values, sketch.seed, job.scratch, folder)
+    by_rows, by_columns = StripPasses(job, source, axis=0), StripPasses(job, source, axis=1)
+    new = by_rows.step("new-rows", "Sketching the new rows", _sketch_new_rows, *shared)
+    require_finite(new_rows, new)
+    if not all(np.isfinite(part["squares"]).all() for part in new):
+        raise InputError(
+            f"The entries of {new_rows.name} dwarf the old ones; factorize the whole matrix again."
+        )
+    runs = [slice(span.start, min(span.stop, size)) for span in by_columns.spans if span.start < size]
+    gains = job.step("old-rows", "Updating the sketch", _update_old_rows, runs, source, *shared)
+
+    runs += [slice(size + span.start, size + span.stop) for span in by_rows.spans]
+    survey = Survey.joined([_summed(sketch.survey, Survey.joined(gains)), *new])
+    return replace(
+        sketch, values=ScratchRows(job.scratch, folder, runs, WIDTH, sketch.values.dtype), survey=survey
+    )
+
+
+def _sketch_new_rows(strip: Strip, old: Source, seed: int, scratch: Scratch, folder: str) -> Arrays:
+    size = old.shape[0]
+    part = sum_strip(strip, partial(random_rows, seed), corner=(size, 0))
+    if "fault" not in part:
+        run = slice(size + strip.span.start, size + strip.span.stop)
+        write_rows(scratch, folder, run, part.pop("sketch").astype(old.dtype, copy=False))
+    return part
+
+
+def _update_old_rows(
+    run: slice, new_rows: Source, old: Source, seed: int, scratch: Scratch, folder: str
+) -> Arrays:
+    part = sum_strip(Strip(new_rows, 1, run), partial(random_rows, seed), corner=(old.shape[0], 0))
+    values = old.read(run, slice(None), workspace((run.stop - run.start, WIDTH), old.dtype))
+    values += part.pop("sketch")
+    write_rows(scratch, folder, run, values)
+    return part
+
+
+def _summed(old: Survey, gain: Survey) -> Arrays:
+    """The survey of rows that have gained columns."""
+    neighbours, strengths = np.c_[old.neighbours, gain.neighbours], np.c_[old.strengths, gain.strengths]
+    strongest = np.argsort(-strengths, axis=1, kind="stable")[:, :NEIGHBOURS]
+    sums = {
+        name: vars(old)[name] + vars(gain)[name]
+        for name in ("squares", "products", "diagonal", "coordinates")
+    }
+    return sums | {
+        "neighbours": np.take_along_axis(neighbours, strongest, 1),
+        "strengths": np.take_along_axis(strengths, strongest, 1),
+    }
+
+
+def deflated(sketch: Sketch, vectors: np.ndarray, values: np.ndarray, job: Job) -> Sketch:
+    """The sketch of `C − UΛUᵀ`, with `Λ` in the sketch's scale. Its squares are estimates, and its links are `C`'s."""
+    size, survey, weighted = len(vectors), sketch.survey, vectors * values
+    projected = (random_rows(sketch.seed, slice(0, size)).T @ vectors).T
+    passes, folder = StripPasses(job, sketch.values), job.new_folder("sketch")
+    tasks = [(span, weighted[span]) for span in passes.spans]
+    parts = job.step(
+        "deflate", "Deflating the sketch", _deflate_rows, tasks, sketch.values, projected, job.scratch, folder
+    )
+    survey = replace(
+        survey,
+        squares=np.concatenate([part["squares"] for part in parts]),
+        products=survey.products - weighted @ (vectors.T @ probe_vectors(size)),
+        diagonal=survey.diagonal - np.einsum("ij,ij->i", weighted, vectors),
+        coordinates=survey.coordinates - weighted @ coordinates_of(projected[:, HELD_OUT]),
+    )
+    return replace(
+        sketch,
+        values=ScratchRows(job.scratch, folder, passes.spans, WIDTH, sketch.values.dtype),
+        survey=survey,
+    )
+
+
+def _deflate_rows(
+    task: tuple[slice, np.ndarray], values: Source, projected: np.ndarray, scratch: Scratch, folder: str
+) -> Arrays:
+    run, weighted = task
+    rest = values.read(run, slice(None)) - weighted @ projected
+    write_rows(scratch, folder, run, rest.astype(values.dtype))
+    return {"squares": np.square(rest[:, SEARCHED]).sum(axis=1)}

@@ -1,0 +1,129 @@
+"""An active matrix that is known by its sketch. A rotation acts on the rows of `Y` and `W` as on the matrix's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from distmmf.jobs.job import Arrays
+from distmmf.kernels.apply.rotate import rotate_rows
+from distmmf.mmf.engine.active import Blocks, Compression, Stage, heirs
+from distmmf.mmf.engine.estimates import branch_blocks, fit_block
+from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_rows
+from distmmf.mmf.engine.route import Routing
+from distmmf.mmf.engine.rows import Dealt, ScratchRows, deal, dealt_at, write_rows
+from distmmf.mmf.engine.sketch import Sketch
+from distmmf.mmf.engine.survey import Survey, strongest_links
+from distmmf.runtime import workspace
+from distmmf.sources import Source
+
+LARGE_SIZE = 4096
+"""Above this, a stage keeps a quarter of the rows instead of half: its levels carry little of the error."""
+MOST_GROUPS = 64
+"""Every group reads from every dealer's file, so their number is bounded however large the matrix is."""
+LEAST_GROUP_SIZE = 4
+
+
+@dataclass(frozen=True)
+class SketchedMatrix:
+    sketch: Sketch
+    """Of the matrix before any level."""
+    source: Source | None
+    """That matrix, if it can be measured."""
+    rows: Source
+    """The active rows of `QY`; after the first stage, with those of `QW` beside them."""
+    survey: Survey
+    is_exact = False
+
+    @property
+    def surviving_share(self) -> float:
+        return surviving_share(self.rows.shape[0])
+
+    def group_size(self, branches: int, slots: int) -> int:
+        return group_size(branches)
+
+    def gather(self, stage: Stage) -> Blocks:
+        return partial(_branch_blocks, deal(stage, self.rows), self.sketch.seed)
+
+    def compress(self, stage: Stage, compression: Compression, spent: float) -> tuple[SketchedMatrix, float]:
+        """The error is an upper bound, up to twice the truth: an entry between two wavelets counts for each."""
+        scratch, folder, dtype = stage.job.scratch, stage.output("matrix"), self.rows.dtype
+        runs = [slice(*bounds) for bounds in compression.bounds]
+        shared = dealt_at(stage, self.rows), compression, self.sketch.seed, folder
+        parts = stage.job.step(folder, stage.label("rotate"), _rotate_group, stage.routing.groups, *shared)
+        squares = np.concatenate([part["squares"] for part in parts])
+        rows = ScratchRows(scratch, folder, runs, 2 * WIDTH, dtype)
+        survey = _surviving_survey(self.survey, compression, squares)
+        return replace(self, rows=rows, survey=survey), 2 * sum(float(part["missed"]) for part in parts)
+
+    def to_array(self) -> np.ndarray:
+        rows = self.rows.read(slice(None), slice(None))
+        y, w = np.hsplit(_with_random_rows(rows, self.sketch.seed, np.arange(len(rows))), 2)
+        return fit_block(y[:, SEARCHED], w[:, SEARCHED])
+
+
+def sketched(sketch: Sketch, source: Source | None = None) -> SketchedMatrix:
+    """The active matrix before any level. Given the prepared symmetric `source`, the search will measure it."""
+    return SketchedMatrix(sketch, source, sketch.values, sketch.survey)
+
+
+def surviving_share(size: int) -> float:
+    return 0.25 if size > LARGE_SIZE else 0.5
+
+
+def group_size(branches: int) -> int:
+    return max(LEAST_GROUP_SIZE, -(-branches // MOST_GROUPS))
+
+
+def _with_random_rows(rows: np.ndarray, seed: int, numbers: np.ndarray) -> np.ndarray:
+    """Rows of `Y` and of `W` side by side. Until they are rotated, those of `W` are not stored."""
+    if rows.shape[1] > WIDTH:
+        return rows
+    both, random = workspace((len(rows), 2 * WIDTH), rows.dtype), random_rows(seed, numbers).tocoo()
+    both[:, :WIDTH], both[:, WIDTH:] = rows, 0
+    both[random.row, WIDTH + random.col] = random.data
+    return both
+
+
+def _branch_blocks(
+    dealt: Dealt, seed: int, group: int, routing: Routing
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for branch, rows in dealt.branches(group, routing):
+        w = rows[:, WIDTH:] if dealt.width > WIDTH else random_rows(seed, routing.members(branch))
+        yield branch_blocks(rows[:, SEARCHED], w[:, SEARCHED])
+
+
+def _rotate_group(group: int, dealt: Dealt, compression: Compression, seed: int, folder: str) -> Arrays:
+    """Write a group's survivors. Return their squares, and what its wavelets miss on the held-out columns."""
+    routing, survivors = compression.routing, compression.survivors
+    run = slice(*compression.bounds[group])
+    kept, missed = workspace((run.stop - run.start, 2 * WIDTH), dealt.dtype), 0.0
+    for branch, rows in dealt.branches(group, routing):
+        levels = compression.levels(range(branch, branch + 1))
+        tuples = routing.within(branch, compression.tuples[levels])
+        both = _with_random_rows(rows, seed, routing.members(branch))
+        rotate_rows(both, tuples, compression.rotations[levels].astype(dealt.dtype))
+        y, w = (side[tuples[:, 0], HELD_OUT].astype(np.float64) for side in np.hsplit(both, 2))
+        missed += np.square(y - compression.diagonal[levels, None] * w).sum()
+        first, last = survivors.branch_edges[branch : branch + 2] - run.start
+        kept[first:last] = both[routing.within(branch, survivors.members(branch))]
+    write_rows(dealt.scratch, folder, run, kept)
+    squares = np.einsum("ij,ij->i", kept[:, SEARCHED], kept[:, SEARCHED]).astype(np.float64)
+    return {"squares": squares, "missed": np.array(missed)}
+
+
+def _surviving_survey(survey: Survey, compression: Compression, squares: np.ndarray) -> Survey:
+    """The survivors' entries are unknown, so a wavelet's links go to its heir."""
+    survivors, heir = compression.survivors.rows, heirs(compression)
+    heads, places = np.nonzero(survey.strengths)
+    ends = heir[heads], heir[survey.neighbours[heads, places]]
+    links = csr_array((survey.strengths[heads, places].astype(np.float64), ends), shape=(len(survivors),) * 2)
+    projections = np.c_[survey.products, survey.coordinates]
+    rotate_rows(projections, compression.tuples, compression.rotations)
+    products, coordinates = np.hsplit(projections[survivors], [survey.products.shape[1]])
+    found = strongest_links(links.sqrt(), 0)
+    return Survey(squares, products, survey.diagonal[survivors], coordinates=coordinates, **found)

@@ -1,0 +1,138 @@
+"""Read a strip of a matrix once, and sum its sketch and its survey on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from distmmf.jobs.job import Arrays
+from distmmf.kernels.sketch import BAND, PROBES, STRIP_BYTES, Totals, add_tile
+from distmmf.mmf.engine.random_matrix import HELD_OUT_COLUMNS
+from distmmf.mmf.engine.survey import NEIGHBOURS, coordinates_of, survey_rows
+from distmmf.mmf.result.probes import probe_vectors
+from distmmf.runtime import workspace
+from distmmf.sources.passes import Strip
+from distmmf.sources.protocol import spans
+from distmmf.sources.views import transpose_into
+
+TILE_HEIGHT = 1024
+NO_ROWS = np.empty(0, np.int64)
+
+RandomRows = Callable[[slice], csr_array]
+"""Gives rows of `W`, or of its held-out columns alone."""
+
+
+def even_tiles(strip: Strip) -> Iterator[tuple[int, np.ndarray]]:
+    """A strip as columns, in tiles that are valid until the next, each with its first row.
+
+    They are `TILE_HEIGHT` rows high whatever the chunks, so that no sum over them depends on the chunking.
+    """
+    size, chunk = strip.source.shape[1 - strip.axis], strip.source.chunks[1 - strip.axis]
+    parts = spans(size, chunk * -(-TILE_HEIGHT // chunk))
+    if strip.axis == 1 and TILE_HEIGHT % chunk == 0:
+        yield from ((part.start, strip.read(part)) for part in parts)
+        return
+    tile = workspace((min(size, TILE_HEIGHT), strip.span.stop - strip.span.start), strip.source.dtype)
+    for part in parts:
+        block = strip.read(part)
+        for top in range(part.start - part.start % TILE_HEIGHT, part.stop, TILE_HEIGHT):
+            first, last = max(top, part.start), min(top + TILE_HEIGHT, part.stop)
+            inside, target = slice(first - part.start, last - part.start), tile[first - top : last - top]
+            if strip.axis == 1:
+                target[:] = block[inside]
+            else:
+                transpose_into(np.ascontiguousarray(block[:, inside]), target)
+            if last in (top + TILE_HEIGHT, size):
+                yield top, tile[: last - top]
+
+
+def sum_strip(
+    strip: Strip, random_rows: RandomRows, sample: np.ndarray = NO_ROWS, corner: tuple[int, int] = (0, 0)
+) -> Arrays:
+    """What a strip shows of its rows or columns, taken as columns of a matrix in which the source lies at `corner`.
+
+    That is their part of a `Survey`, their "sketch", their entries' "magnitude", and their part of the "block" of
+    the rows `sample`; or else the first "fault", an entry that is not finite, and its "value".
+    """
+    dtype, width = strip.source.dtype, strip.span.stop - strip.span.start
+    first_row, left = corner[1 - strip.axis], corner[strip.axis] + strip.span.start
+    probes = probe_vectors(first_row + strip.source.shape[1 - strip.axis])
+    totals = _new_totals(width, random_rows(slice(0, 1)).shape[1], dtype)
+    diagonal, block, largest = np.zeros(width), [], 0.0
+    for top, tile in even_tiles(strip):
+        rows = slice(first_row + top, first_row + top + len(tile))
+        _add(tile, rows.start, left, random_rows(rows), probes[rows], totals)
+        magnitude = np.sqrt(totals.sums[PROBES].max())
+        if not 1e-15 < magnitude < np.inf:  # Squares that vanished or overflowed tell nothing.
+            magnitude = np.maximum(tile.max(), -tile.min())
+        if not np.isfinite(magnitude):
+            row, column = divmod(int(np.isfinite(tile).argmin()), width)
+            place = np.array([top + row, strip.span.start + column])
+            return {"fault": place if strip.axis else place[::-1], "value": np.array(tile[row, column])}
+        largest = max(largest, float(magnitude))
+        entries = tile.diagonal(rows.start - left)
+        diagonal[max(rows.start - left, 0) :][: len(entries)] = entries
+        block.append(tile[np.ix_(within(sample, rows), within(sample, strip.span))])
+    sketch = _by_column(totals.buckets)[:width]
+    with np.errstate(over="ignore", invalid="ignore"):  # The magnitude will call for scaling.
+        coordinates = coordinates_of(sketch[:, -HELD_OUT_COLUMNS:])
+    return {
+        "squares": totals.sums[PROBES],
+        "products": totals.sums[:PROBES].T,
+        "diagonal": diagonal,
+        "neighbours": totals.neighbours,
+        "strengths": totals.strengths,
+        "coordinates": coordinates,
+        "sketch": sketch,
+        "magnitude": np.array(largest),
+        "block": np.concatenate(block),
+    }
+
+
+def sum_sparse_rows(rows: csr_array, span: slice, sample: np.ndarray, seed: int) -> Arrays:
+    """The same for some rows of a sparse matrix, without their sketch."""
+    magnitude = np.abs(rows.data).max(initial=0)
+    if not np.isfinite(magnitude):
+        entries, bad = rows.tocoo(), np.isfinite(rows.data).argmin()
+        return {
+            "fault": np.array([span.start + entries.row[bad], entries.col[bad]]),
+            "value": entries.data[bad],
+        }
+    with np.errstate(over="ignore", invalid="ignore"):  # The magnitude will call for scaling.
+        survey = survey_rows(rows, span.start, seed)
+    return survey | {
+        "magnitude": np.array(magnitude),
+        "block": rows[within(sample, span)][:, sample].toarray().T,
+    }
+
+
+def within(rows: np.ndarray, span: slice) -> np.ndarray:
+    """Those of the rows that lie in a span, numbered from its start."""
+    return rows[(span.start <= rows) & (rows < span.stop)] - span.start
+
+
+def _new_totals(width: int, bucket_count: int, dtype: np.dtype) -> Totals:
+    strip_width = STRIP_BYTES // dtype.itemsize
+    buckets = workspace((-(-width // strip_width), bucket_count, strip_width), dtype)
+    buckets.fill(0)
+    links = np.zeros((width, NEIGHBOURS), np.int32), np.zeros((width, NEIGHBOURS), dtype)
+    return Totals(buckets, np.zeros((PROBES + 1, width)), *links)
+
+
+def _add(
+    tile: np.ndarray, top: int, left: int, random: csr_array, probes: np.ndarray, totals: Totals
+) -> None:
+    places = random.indices.reshape(len(tile), -1).astype(np.int64)
+    weights = random.data.reshape(places.shape).astype(tile.dtype)
+    work = workspace((PROBES + 1 + -(-len(tile) // BAND), totals.buckets.shape[2]), tile.dtype)
+    add_tile(tile, top, left, places, weights, probes.astype(tile.dtype), totals, work)
+
+
+def _by_column(buckets: np.ndarray) -> np.ndarray:
+    strips, bucket_count, strip_width = buckets.shape
+    rows = workspace((strips, strip_width, bucket_count), buckets.dtype)
+    for strip, target in zip(buckets, rows, strict=True):
+        target[:] = strip.T
+    return rows.reshape(-1, bucket_count)
