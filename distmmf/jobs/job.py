@@ -8,7 +8,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -23,7 +23,8 @@ from distmmf.errors import (
     TooLargeError,
     TryAgainError,
 )
-from distmmf.jobs.checkpoints import checkpoint_folder, remove_checkpoints
+from distmmf.jobs.checkpoints import job_folders, remove_checkpoints, remove_leftovers
+from distmmf.jobs.visibility import blind_worker, require_visible_scratch
 from distmmf.jobs.identity import Identity, digest_of
 from distmmf.jobs.records import RECORDS, Arrays, Records, run_recorded
 from distmmf.jobs.scratch import DamagedScratchError, Scratch, noting_writes
@@ -31,7 +32,9 @@ from distmmf.runtime import Runner, format_bytes
 from distmmf.runtime.provenance import provenance
 from distmmf.store import Contents, read_store
 from distmmf.store.folder import Folder, Location, open_folder
-from distmmf.store.generations import Output, digest, open_output
+from distmmf.store.generations import ResultStore
+from distmmf.store.outputs import Output
+from distmmf.store.publishing import Draft
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -53,11 +56,15 @@ class Job:
     `kind`. Names need not be unique: they are counted, within the checkpoint or iteration that encloses them.
     """
 
+    draft: Folder
+    """Where the body prepares an output that is published as it lies, not encoded from `Contents`."""
+
     def __init__(self, runner: Runner, scratch: Scratch, resumable: bool = False) -> None:
         self.runner, self.scratch = runner, scratch
         self._records = Records(scratch) if resumable else None
         self._folders: Counter[str] = Counter()
         self.resumed_tasks = 0
+        self.on_confirmed: Callable[[str], None] = lambda digest: None
 
     def new_folder(self, name: str) -> str:
         """A folder in scratch for this use of a name alone. A resumed job gets the same one."""
@@ -152,6 +159,12 @@ class Job:
                 )
         return total
 
+    def confirm_input(self, digest: str) -> None:
+        """Add to the job's identity the digest of an input whose content is known only once it is computed."""
+        self.on_confirmed(digest)
+        if self._records:
+            self._records.confirm(digest)
+
     def require_scratch(self, needed: float) -> None:
         """Refuse, before any work, a job whose scratch cannot fit its disk. Its own checkpoints count as room."""
         room = self.scratch.room()
@@ -176,7 +189,7 @@ def _fields(value: Any) -> Arrays:
 def run_job(
     body: Callable[[Job], T],
     *,
-    out: Location | None = None,
+    out: Location | Output | None = None,
     input_bytes: int,
     plan: Callable[[int], object] | None = None,
     client: Client | None = None,
@@ -195,8 +208,9 @@ def run_job(
         All that it captures (as a closure, a `partial` or a method) makes the job's identity, so it should
         capture nothing that only says where the job runs. The job fails if a source among those changes
         meanwhile, and an `out` that is such a source, holds one or lies in one is refused.
-    out : path or URL, optional
+    out : path, URL or Output, optional
         The store to write. If an identical job has finished there, its contents are returned at once.
+        Another kind of `Output` publishes the `Draft` that the body returns.
     input_bytes : int
         The input's size, which decides whether scratch may stay in memory.
     plan : callable, optional
@@ -217,60 +231,94 @@ def run_job(
     if max_error is not None and not max_error >= 0:
         raise InputError(f"max_error must be zero or more, not {max_error}")
     identity = Identity(body)
-    with ExitStack() as stack:
-        output = None if out is None else stack.enter_context(open_output(out, identity.origins))
-        name = None if out is None and scratch is None else identity.digest()
-        identity.watch_files()
-        finished = _finished(output, name, update) if output and not overwrite else None
-        if finished is not None:
-            _require_accuracy(finished, max_error)
-            # A kill just after the commit leaves checkpoints, which this removes.
-            stack.enter_context(checkpoint_folder("finished", output, scratch))
-            return cast(T, finished)
+    output = out if out is None or isinstance(out, Output) else ResultStore(out)
 
-        runner = stack.enter_context(Runner(client, memory_limit))
-        if plan is not None:
-            plan(runner.memory)
-        folder = None
-        if name is not None:
-            base = output.pointer.current if update and output and output.pointer else None
-            folder = stack.enter_context(checkpoint_folder(digest([name, base]), output, scratch))
-        fits_in_memory = runner.in_process and input_bytes <= min(_IN_MEMORY_BYTES, runner.memory // 2)
-        if folder is None and not fits_in_memory:
-            temporary = tempfile.TemporaryDirectory(prefix="distmmf-", ignore_cleanup_errors=True)
-            folder = open_folder(stack.enter_context(temporary))
-        job, result = _run_body(body, runner, folder, resumable=name is not None)
+    def run_and_commit(job: Job) -> Any:
+        claim.reset()
+        job.on_confirmed = claim.extend
+        result = body(job)
         identity.require_unchanged()
-        if not isinstance(result, Contents):
+        if isinstance(result, Contents):
+            _require_accuracy(result, max_error)
+            run = {
+                "timings": job.runner.timings | {"total": time.perf_counter() - started},
+                "provenance": provenance() | {"slots": job.runner.slots, "resumed_tasks": job.resumed_tasks},
+            }
+            result = replace(result, attrs=result.attrs | run)
+            if output is None:
+                return result.apart_from_scratch()
+        elif output is None or not isinstance(result, Draft):
             return result
+        claim.settle(is_final=True)
+        # Workers that share only the scratch folder leave the writing to the driver.
+        has_tasks = scratch is not None and isinstance(result, Contents) and result.lazy
+        runner = None if has_tasks and blind_worker(output.work, job.runner) else job.runner
+        with job.runner.timed("store"):
+            return output.commit(result, claim.name, runner)
 
-        _require_accuracy(result, max_error)
-        run = {
-            "timings": runner.timings | {"total": time.perf_counter() - started},
-            "provenance": provenance() | {"slots": runner.slots, "resumed_tasks": job.resumed_tasks},
-        }
-        contents = replace(result, attrs=result.attrs | run)
-        if output is not None:
-            with runner.timed("store"):
-                output.commit(contents, name)
-        return cast(T, contents)
-
-
-def _finished(output: Output, name: str | None, update: bool) -> Contents | None:
-    """The result of an identical job. Any other result is refused, unless it is to be updated."""
-    if output.pointer is not None and output.pointer.job == name:
+    with output.locked(identity.origins) if output else nullcontext(), ExitStack() as stack:
+        is_resumable = output is not None or scratch is not None
+        claim = _Claim(identity.digest() if is_resumable else "", None if overwrite else output, update)
+        identity.watch_files()
         try:
-            contents = read_store(output.folder.url)
-        except DamagedStoreError:
-            if update:
-                raise
-            log.warning("%s holds a damaged result of this job; making it again", output.folder.url)
-            return None
-        log.info("%s already holds the result of this job", output.folder.url)
-        return contents
-    if not update:
-        output.require_vacant()
-    return None
+            claim.settle()
+            runner = stack.enter_context(Runner(client, memory_limit))
+            if plan is not None:
+                plan(runner.memory)
+            folder = draft = None
+            if is_resumable:
+                name = digest_of([claim.name, output.version if update and output else None])
+                folder, draft = stack.enter_context(job_folders(name, output, scratch))
+            elif not runner.in_process or input_bytes > min(_IN_MEMORY_BYTES, runner.memory // 2):
+                temporary = tempfile.TemporaryDirectory(prefix="distmmf-", ignore_cleanup_errors=True)
+                folder = open_folder(stack.enter_context(temporary))
+            return _run_repairing(run_and_commit, runner, folder, draft)
+        except _AlreadyFinished as finished:
+            assert output is not None
+            _require_accuracy(finished.result, max_error)
+            log.info("%s already holds the result of this job", output.folder.url)
+            remove_leftovers(output, scratch)
+            return finished.result
+
+
+class _AlreadyFinished(BaseException):
+    """Unwinds a job whose result is there. No handler of errors on the way should catch it."""
+
+    def __init__(self, result: Any) -> None:
+        self.result = result
+
+
+class _Claim:
+    """A job's name, held against that of the job whose result the output holds. Any other result is refused.
+
+    The name grows by a digest for each lazy input, so a stored name that begins alike puts the answer off.
+    """
+
+    def __init__(self, name: str, output: Output | None, update: bool) -> None:
+        self.name = self._first_name = name
+        self._output, self._update = output, update
+
+    def reset(self) -> None:
+        self.name = self._first_name
+
+    def extend(self, digest: str) -> None:
+        self.name += f".{digest}"
+        self.settle()
+
+    def settle(self, is_final: bool = False) -> None:
+        output = self._output
+        if output is None or (not is_final and (output.job or "").startswith(f"{self.name}.")):
+            return
+        self._output = None
+        if output.job == self.name:
+            try:
+                raise _AlreadyFinished(output.read())
+            except DamagedStoreError:
+                if self._update:
+                    raise
+                log.warning("%s holds a damaged result of this job; making it again", output.folder.url)
+        elif not self._update:
+            output.require_vacant()
 
 
 def _require_accuracy(contents: Contents, max_error: float | None) -> None:
@@ -281,59 +329,33 @@ def _require_accuracy(contents: Contents, max_error: float | None) -> None:
         )
 
 
-def _run_body(
-    body: Callable[[Job], T], runner: Runner, folder: Folder | None, resumable: bool
-) -> tuple[Job, T]:
+def _run_repairing(body: Callable[[Job], T], runner: Runner, folder: Folder | None, draft: Folder | None) -> T:
     """A damaged scratch file is made again by the task that wrote it. Failing that, all of scratch is, once."""
+    if folder is None:
+        return body(Job(runner, Scratch()))
     repaired: set[str | None] = set()
     has_started_over = False
     while True:
-        scratch = Scratch(folder.url if folder else None)
-        _require_visible(scratch, runner)
-        if resumable and not repaired and scratch.names(RECORDS):
-            log.info("Resuming from the checkpoints in %s", scratch.url(""))
-        job = Job(runner, scratch, resumable)
+        scratch = Scratch(folder.url)
+        require_visible_scratch(folder, runner)
+        job = Job(runner, scratch, resumable=draft is not None)
+        if draft is not None:
+            job.draft = draft
+            if not repaired and scratch.names(RECORDS):
+                log.info("Resuming from the checkpoints in %s", folder.url)
         try:
-            return job, body(job)
+            return body(job)
         except DamagedScratchError as error:
             # To a worker that joined late and cannot see it, sound scratch looks damaged.
-            _require_visible(Scratch(folder.url if folder else None), runner)
-            if has_started_over or folder is None:
+            folder.create()
+            require_visible_scratch(folder, runner)
+            if has_started_over:
                 raise TryAgainError(f"{error}, though it was just written; check that storage") from None
             is_new = error.name not in repaired and len(repaired) < _MOST_REPAIRS
             repaired.add(error.name)
-            if resumable and is_new and Records(scratch).forget_writer_of(error.name):
+            if is_new and Records(scratch).forget_writer_of(error.name):
                 log.warning("Redoing some tasks, because %s", error)
             else:
                 log.warning("Starting over, because %s", error)
                 remove_checkpoints(folder)
                 has_started_over = True
-
-
-def _require_visible(scratch: Scratch, runner: Runner) -> None:
-    if runner.in_process:
-        return
-    probe = f"probe-{uuid.uuid4().hex}"
-    scratch.write(probe, {})
-    outcomes = runner.everywhere(partial(_probe, scratch, probe, __version__))
-    scratch.remove("probe-")
-    for worker, outcome in outcomes.items():
-        if isinstance(outcome, ImportError):
-            raise InputError(f"the worker at {worker} needs the driver's packages: {outcome}")
-        if isinstance(outcome, InputError):
-            raise InputError(
-                f"the worker at {worker} cannot use the scratch folder {scratch.url('')} ({outcome}); "
-                "point --scratch (scratch=) at a shared folder or an S3 URL"
-            )
-
-
-def _probe(scratch: Scratch, name: str, version: str) -> Exception | None:
-    if version != __version__:
-        return ImportError(f"it has distmmf {__version__}, not {version}")
-    try:
-        if not scratch.exists(name):
-            return InputError("it does not see the driver's files")
-        scratch.write(f"{name}-{uuid.uuid4().hex}", {})
-    except (OSError, InputError, TryAgainError) as error:
-        return InputError(str(error))
-    return None

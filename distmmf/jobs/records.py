@@ -15,6 +15,7 @@ Arrays = dict[str, np.ndarray]
 RECORDS = "steps"
 _FILES, _ITEM = ".files", ".item"
 _INSIDE = "+"
+_INPUT = "confirmed-input"
 
 
 class Records:
@@ -62,6 +63,15 @@ class Records:
     def write(self, record: str, arrays: Arrays, files: Iterable[str] = ()) -> None:
         _write(self._scratch, record, arrays, files)
         self._present.add(record)
+
+    def confirm(self, digest: str) -> None:
+        """Record what an input holds, and forget all work that may have been done on other contents."""
+        record = self.name(_INPUT)
+        saved = self.read(record)
+        if saved is None or saved["digest"] != digest:
+            for name in [name for name in self._present if _INPUT not in name]:
+                self._remove(name)
+            self.write(record, {"digest": np.array(digest)})
 
     def remove_inside(self, record: str) -> None:
         for name in [name for name in self._present if name.startswith(record + _INSIDE)]:

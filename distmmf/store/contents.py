@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from distmmf.errors import DamagedStoreError
+from distmmf.store.files import concurrently
+from distmmf.store.folder import Folder
+from distmmf.store.lazy import LAZY, LazyArray, StoredArray
 
 if TYPE_CHECKING:
     import xarray
@@ -22,16 +25,34 @@ _OWN_CODECS = {"bytes", "vlen-utf8", "crc32c"}
 
 @dataclass(frozen=True)
 class Contents:
-    """Named arrays, each as (dimensions, values), and JSON attributes. `attrs["kind"]` says what it is."""
+    """Named arrays, each as (dimensions, values), and JSON attributes. `attrs["kind"]` says what it is.
+
+    The `lazy` arrays are large ones, which reading a store neither loads nor checks until they are used.
+    """
 
     arrays: dict[str, tuple[tuple[str, ...], np.ndarray]]
     attrs: dict[str, Any]
+    lazy: dict[str, tuple[tuple[str, ...], LazyArray]] = field(default_factory=dict)
 
     def to_xarray(self) -> xarray.Dataset:
-        """The same arrays and attributes as a Dataset."""
+        """The same arrays, but for the lazy ones, and the attributes as a Dataset."""
         import xarray
 
         return xarray.Dataset(self.arrays, attrs=self.attrs)
+
+    def verify(self) -> None:
+        """Check the lazy arrays too."""
+        for _, array in self.lazy.values():
+            if isinstance(array, StoredArray):
+                array.verify()
+
+    def apart_from_scratch(self) -> Contents:
+        """With those lazy arrays in memory that would vanish with their job."""
+        lazy = {
+            name: (dimensions, array if isinstance(array, StoredArray) else LazyArray(array.read()))
+            for name, (dimensions, array) in self.lazy.items()
+        }
+        return replace(self, lazy=lazy)
 
 
 def to_json(value: Any, **style: Any) -> str:
@@ -44,11 +65,13 @@ def group_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def encode(contents: Contents) -> Iterator[tuple[str, memoryview]]:
-    """The group's files, by path."""
+    """The group's files by path, but for the chunks of lazy arrays."""
     import zarr
     from zarr.codecs import Crc32cCodec
 
     yield METADATA, memoryview(to_json(group_metadata(contents.attrs), indent=1).encode())
+    for name, (dimensions, lazy) in contents.lazy.items():
+        yield f"{name}/{METADATA}", memoryview(to_json(lazy.metadata(dimensions), indent=1).encode())
     for name, (dimensions, values) in contents.arrays.items():
         values = np.asarray(values)
         is_text = values.dtype.kind in "OUST"
@@ -77,13 +100,27 @@ def _chunks(values: np.ndarray) -> tuple[int, ...]:
     return (math.ceil(shape[0] / count), *shape[1:]) if shape else ()
 
 
-def decode(paths: Iterable[str], read: Callable[[str], bytes]) -> Contents:
+def decode(store: Folder, generation: str, checksums: dict[str, str], read: Callable[[str], bytes]) -> Contents:
     """The inverse of `encode`. Zarr sees only the bytes that `read` has vouched for."""
-    keys: dict[str, list[str]] = {}
-    for name, _, key in (path.rpartition("/") for path in paths if path != METADATA):
-        keys.setdefault(name, []).append(key)
-    arrays = {name: _decode_array(name, {key: read(f"{name}/{key}") for key in keys[name]}) for name in keys}
-    return Contents(arrays, json.loads(read(METADATA))["attributes"])
+    keys: dict[str, dict[str, str]] = {}
+    for path in checksums.keys() - {METADATA}:
+        name, _, key = path.rpartition("/")
+        keys.setdefault(name, {})[key] = checksums[path]
+    descriptions = [path for path in checksums if path.endswith(METADATA)]
+    # On a local disk, threads would only wait for each other.
+    read_each = map if store.is_local else concurrently
+    files = dict(zip(descriptions, read_each(read, descriptions), strict=True))
+    contents = Contents({}, json.loads(files.pop(METADATA))["attributes"])
+    for path, text in files.items():
+        name, metadata = path.rpartition("/")[0], json.loads(text)
+        if metadata.get("attributes", {}).get(LAZY):
+            array = StoredArray(store, f"{generation}/{name}", metadata, keys[name])
+            contents.lazy[name] = tuple(metadata["dimension_names"]), array
+        else:
+            chunks = [key for key in keys[name] if key != METADATA]
+            data = read_each(read, [f"{name}/{key}" for key in chunks])
+            contents.arrays[name] = _decode_array(name, {METADATA: text, **dict(zip(chunks, data, strict=True))})
+    return contents
 
 
 def _decode_array(name: str, files: dict[str, bytes]) -> tuple[tuple[str, ...], np.ndarray]:

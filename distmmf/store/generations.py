@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,11 +18,12 @@ from xxhash import xxh3_128_hexdigest
 from distmmf.errors import DamagedStoreError, InputError, TryAgainError
 from distmmf.store.contents import METADATA, Contents, decode, encode, group_metadata, to_json
 from distmmf.store.folder import CONCURRENT_FILES, Folder, Location, open_folder, redact
-from distmmf.store.lock import Lock
+from distmmf.runtime import Runner
+from distmmf.store.files import concurrently
+from distmmf.store.lazy import LazyArray, StoredArray, chunk_key
+from distmmf.store.outputs import WORK, Output
 
-FORMAT_VERSION = 1
-WORK = ".distmmf"
-"""The folder inside a store for the lock and the checkpoints."""
+FORMAT_VERSION = 2
 _GENERATION = re.compile(r"generation-(\d+)-[0-9a-f]{8}")
 _FILE = re.compile(r"(\w[^/]*/)?\w[^/]*")
 
@@ -56,7 +57,7 @@ def read_pointer(folder: Folder) -> Pointer | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     fields = _verified_attributes(text)
-    if fields and fields.get("distmmf_format") != FORMAT_VERSION:
+    if fields and fields.get("distmmf_format") not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{folder.url} has store format {fields.get('distmmf_format')}; upgrade distmmf to open it"
         )
@@ -86,7 +87,7 @@ def read_generation(location: Location) -> tuple[Pointer, Contents]:
         if pointer is None:
             raise _no_result(folder)
         try:
-            return pointer, decode(pointer.files, partial(_read_verified, folder, pointer))
+            return pointer, decode(folder, pointer.current, pointer.files, partial(_read_verified, folder, pointer))
         except DamagedStoreError:
             # Two commits during a slow read take its generation away.
             if read_pointer(folder) == pointer:
@@ -98,7 +99,7 @@ def read_generation(location: Location) -> tuple[Pointer, Contents]:
 
 
 def read_store(location: Location) -> Contents:
-    """The current result at a path or URL. Every file is checked before it is parsed."""
+    """The current result at a path or URL. Every file is checked before it is parsed, a lazy array's when it is read."""
     return read_generation(location)[1]
 
 
@@ -126,92 +127,83 @@ def _read_verified(folder: Folder, pointer: Pointer, path: str) -> bytes:
     raise DamagedStoreError(f"{folder.url} is damaged: {name} {fault}; run its job again")
 
 
-class Output:
-    """A store that this process has locked for writing."""
+class ResultStore(Output):
+    """An output whose versions are generations."""
 
-    def __init__(self, folder: Folder, lock: Lock) -> None:
-        self.folder, self.lock = folder, lock
+    def _inspect(self) -> None:
+        names = self.folder.names()
         try:
-            self.pointer = read_pointer(folder)
-            self.is_taken = self.pointer is not None
+            pointer = read_pointer(self.folder)
         except DamagedStoreError:
-            self.pointer, self.is_taken = None, True
-
-    def require_vacant(self) -> None:
-        if self.is_taken:
+            self.job, self.version, self.is_taken = None, None, True
+            return
+        self.job, self.version = (pointer.job, pointer.current) if pointer else (None, None)
+        self.is_taken = pointer is not None
+        if pointer or _generations(self.folder):
+            return
+        is_unfinished = WORK in names and METADATA not in names
+        if self.folder.is_file() or (names and not is_unfinished):
             raise InputError(
-                f"{self.folder.url} already holds a result; use --overwrite (overwrite=True) to replace it"
+                f"{self.folder.url} exists and is not a distmmf store, so it is never overwritten; choose another path"
             )
+        self._require_store_name()
+
+    def read(self) -> Contents:
+        contents = read_store(self.folder.url)
+        contents.verify()
+        return contents
+
+    def commit(self, result: Contents, job: str | None = None, runner: Runner | None = None) -> Contents:
+        """Add a generation and point to it. Whatever stops this midway leaves the old one current.
+
+        The runner's tasks write the lazy arrays, and the contents returned read them from the store.
+        """
+        self.lock.check()
+        older = _generations(self.folder)
+        name = f"generation-{max(older.values(), default=0) + 1:06}-{uuid.uuid4().hex[:8]}"
+        try:
+            checksums = dict(concurrently(partial(self._write, name), encode(result)))
+            lazy: dict[str, tuple[tuple[str, ...], LazyArray]] = {}
+            for key, (dimensions, array) in result.lazy.items():
+                chunks = self._write_chunks(f"{name}/{key}", array, runner)
+                checksums |= {f"{key}/{chunk}": checksum for chunk, checksum in chunks.items()}
+                lazy[key] = dimensions, StoredArray(self.folder, f"{name}/{key}", array.metadata(dimensions), chunks)
+            self.lock.check()
+        except BaseException:
+            with suppress(OSError, TryAgainError):
+                self.folder.remove(name)
+            raise
+        fields = asdict(Pointer(FORMAT_VERSION, name, self.version, job, checksums))
+        root = group_metadata(fields | {"checksum": digest(fields)})
+        self.folder.write(METADATA, [to_json(root, indent=1).encode()], durable=True)
+        # The previous generation stays for its readers. So does that of a job which lost its lease to this
+        # one: it may only have been frozen, just before it wrote its pointer.
+        if not self.lock.has_displaced:
+            for stale in older.keys() - {self.version}:
+                self.folder.remove(stale)
+            self.folder.remove_partial_files()
+        return replace(result, lazy=lazy)
 
     def _write(self, generation: str, file: tuple[str, memoryview]) -> tuple[str, str]:
         path, data = file
         self.folder.write(f"{generation}/{path}", [data], durable=True)
         return path, xxh3_128_hexdigest(data)
 
-    def commit(self, contents: Contents, job: str | None = None) -> None:
-        """Add a generation and point to it. Whatever stops this midway leaves the old one current."""
-        self.lock.check()
-        older = _generations(self.folder)
-        name = f"generation-{max(older.values(), default=0) + 1:06}-{uuid.uuid4().hex[:8]}"
-        previous = self.pointer.current if self.pointer else None
-        try:
-            # Each file waits for the disk or the network, so they wait together.
-            with ThreadPoolExecutor(CONCURRENT_FILES) as pool:
-                checksums = dict(pool.map(partial(self._write, name), encode(contents)))
-            self.lock.check()
-        except BaseException:
-            with suppress(OSError, TryAgainError):
-                self.folder.remove(name)
-            raise
-        fields = asdict(Pointer(FORMAT_VERSION, name, previous, job, checksums))
-        root = group_metadata(fields | {"checksum": digest(fields)})
-        self.folder.write(METADATA, [to_json(root, indent=1).encode()], durable=True)
-        # The previous generation stays for its readers. So does that of a job which lost its lease to this
-        # one: it may only have been frozen, just before it wrote its pointer.
-        if not self.lock.has_displaced:
-            for stale in older.keys() - {previous}:
-                self.folder.remove(stale)
-            self.folder.remove_partial_files()
-
-
-def require_apart(folder: Folder, inputs: Iterable[Location | None]) -> None:
-    """Refuse an output that is an input, holds one or lies in one."""
-    for source in (open_folder(redact(os.fspath(source))) for source in inputs if source):
-        if folder.contains(source):
-            raise InputError(f"{folder.url} holds the input, so it is never overwritten; choose another path")
-        if source.contains(folder):
-            raise InputError(f"{folder.url} lies inside the input; choose a path outside {source.url}")
-
-
-@contextmanager
-def open_output(location: Location, inputs: Iterable[Location | None] = ()) -> Iterator[Output]:
-    """Lock a store, or a place for one. A place that gets no result is left as it was found."""
-    folder = open_folder(location)
-    require_apart(folder, inputs)
-    existed = folder.exists()
-    if existed and not _may_write(folder):
-        raise InputError(
-            f"{folder.url} exists and is not a distmmf store, so it is never overwritten; choose another path"
-        )
-    try:
-        with Lock(folder / WORK, folder.url) as lock:
-            yield Output(folder, lock)
-    finally:
-        if not existed:
-            folder.remove_if_empty()
-
-
-def _may_write(folder: Folder) -> bool:
-    names = folder.names()
-    if not names:
-        return not folder.is_file()
-    is_unfinished = WORK in names and METADATA not in names
-    return is_unfinished or bool(_generations(folder)) or read_pointer(folder) is not None
+    def _write_chunks(self, path: str, array: LazyArray, runner: Runner | None) -> dict[str, str]:
+        indices = range(-(-array.shape[0] // array.chunk_rows))
+        if runner is None or array.is_in_memory:
+            checksums = concurrently(partial(array.write_chunk, store=self.folder, path=path), indices)
+        else:
+            checksums = runner.map("Storing", array.write_chunk, indices, self.folder, path)
+        chunks = dict(zip(map(chunk_key, indices), checksums, strict=True))
+        if chunks.keys() - set((self.folder / path).names()):
+            raise TryAgainError(f"a worker wrote its part of {self.folder.url} where the driver cannot see it")
+        return chunks
 
 
 def write_store(location: Location, contents: Contents, overwrite: bool = False) -> None:
     """Commit a result to a path or URL. An existing one is replaced only if `overwrite`, atomically."""
-    with open_output(location) as output:
+    with ResultStore(location).locked() as store:
         if not overwrite:
-            output.require_vacant()
-        output.commit(contents)
+            store.require_vacant()
+        store.commit(contents)

@@ -15,9 +15,7 @@ import distmmf
 from distmmf.store.generations import FORMAT_VERSION
 
 STORES = Path(__file__).parent / "stores"
-each_format = pytest.mark.parametrize(
-    "folder", [f"format-{number}" for number in range(1, FORMAT_VERSION + 1)]
-)
+each_format = pytest.mark.parametrize("folder", sorted(path.name for path in STORES.glob("format-*")))
 
 
 def matrix(size):

@@ -29,7 +29,7 @@ def info(store: str, as_json: bool) -> None:
     summary = {"store": store, "format": pointer.distmmf_format, "group": pointer.current, **contents.attrs}
     arrays: dict[str, Any] = {
         name: {"dtype": str(values.dtype), "shape": dict(zip(dimensions, values.shape, strict=True))}
-        for name, (dimensions, values) in contents.arrays.items()
+        for name, (dimensions, values) in [*contents.arrays.items(), *contents.lazy.items()]
     }
     shapes = {
         name: f"{array['dtype']} ({', '.join(f'{key}: {length}' for key, length in array['shape'].items())})"
