@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from os import PathLike
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from distmmf.errors import InputError
-from distmmf.store import read_store
-
-if TYPE_CHECKING:
-    from distmmf.mmf.result.factorization import Factorization
+from distmmf.store import Contents, read_store
 
 # A store's kind, and the function that turns its contents into a result. Each imports only what it needs.
 _READERS = {
@@ -37,18 +34,11 @@ def load(store: str | PathLike[str]) -> Any:
     DamagedStoreError
         If the store is incomplete, fails a checksum, or holds no valid result.
     """
-    contents = read_store(store)
+    return from_contents(read_store(store))
+
+
+def from_contents(contents: Contents) -> Any:
     kind = str(contents.attrs.get("kind"))
     if kind not in _READERS:
         raise InputError(f"The store's kind is {kind!r}, but this version loads only {', '.join(_READERS)}.")
     return resolve_name(_READERS[kind])(contents)
-
-
-def as_mmf(given: Factorization | str | PathLike[str]) -> Factorization:
-    """A factorization itself, or the one in a store."""
-    from distmmf.mmf.result.factorization import Factorization
-
-    result = load(given) if isinstance(given, str | PathLike) else given
-    if not isinstance(result, Factorization):
-        raise InputError(f"This needs an MMF or its store, not a {type(result).__name__}.")
-    return result

@@ -14,9 +14,9 @@ from distmmf.errors import InputError
 from distmmf.jobs.job import Job
 from distmmf.linalg.eigensolver import Eigensolver
 from distmmf.linalg.streaming import as_one_step, multiplier, run_on_matrix
-from distmmf.loading import as_mmf
 from distmmf.mmf.refine.residual import Basis, missed_by_column, pass_under, unit_scale
 from distmmf.mmf.result.factorization import Factorization
+from distmmf.mmf.result.opening import as_mmf
 from distmmf.runtime import require_memory
 from distmmf.runtime.memory import machine_memory
 from distmmf.sources import Source, ensure_symmetric, open_matrix

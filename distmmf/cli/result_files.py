@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 import click
@@ -11,46 +9,42 @@ import click
 from distmmf.errors import InputError
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
-    from distmmf.store.folder import Folder
-
-
-def _split(out: str) -> tuple[Folder, str]:
-    from distmmf.store.folder import open_folder
-
-    folder, _, name = open_folder(out).url.replace("\\", "/").rpartition("/")
-    return open_folder(folder or "/"), name
+TABLE_ENDINGS = (".csv", ".parquet", ".nc", ".npy", ".zarr")
 
 
 def check_result_file(out: str, suffixes: tuple[str, ...], overwrite: bool) -> None:
     """Refuse a name that cannot be written, or only at a loss."""
-    from distmmf.store.folder import open_folder, redact
+    from distmmf.sources.writers import table_output
+    from distmmf.store.folder import open_folder
+    from distmmf.store.outputs import ending
 
-    if PurePosixPath(out).suffix not in suffixes:
+    if ending(open_folder(out)) not in suffixes:
         raise InputError(f"{out} must end in {' or '.join(suffixes)}")
-    target = open_folder(out)
-    if not target.exists():
-        return
-    inputs = filter(None, map(click.get_current_context().params.get, ("source", "rhs", "labels")))
-    if any(target.url == open_folder(name).url for name in inputs if redact(name) == name):
-        raise InputError(f"{out} is an input; choose another name")
-    if not target.is_file():
-        raise InputError(f"{out} is a folder; choose another name")
+    output = table_output(out)
+    output.check(_inputs())
     if not overwrite:
-        raise InputError(f"{out} exists already; pass --overwrite to replace it")
+        output.require_vacant()
+
+
+def write_result_table(out: str, table: DataFrame | Series, name: str | None = None) -> None:
+    """Write a table in the format of its name's ending; see `write_table`."""
+    from distmmf.sources.writers import write_table
+
+    write_table(out, table, name, _may_overwrite(), _inputs())
 
 
 def write_result_file(out: str, content: bytes) -> None:
-    folder, name = _split(out)
-    folder.create()
-    folder.write(name, [content], durable=True)
+    from distmmf.sources.writers import write_bytes
+
+    write_bytes(out, content, _may_overwrite(), _inputs())
 
 
-def csv_bytes(table: DataFrame) -> bytes:
-    """The table as CSV, with its index in a first column, by default called label."""
-    from distmmf.sources.csv_output import write_csv
+def _may_overwrite() -> bool:
+    return bool(click.get_current_context().params.get("overwrite"))
 
-    text = io.StringIO()
-    write_csv(table.rename_axis(table.index.name or "label"), text, index=True)
-    return text.getvalue().encode()
+
+def _inputs() -> list[str]:
+    given = map(click.get_current_context().params.get, ("source", "rhs", "labels"))
+    return [name for name in given if isinstance(name, str)]

@@ -7,7 +7,7 @@ import pickle
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType, MethodType
 from typing import Any, Protocol
 
@@ -106,7 +106,11 @@ def _members(value: Any) -> list[Any] | None:
             place += f":{value.__code__.co_firstlineno}"
         return [place, value.__defaults__, value.__kwdefaults__, *_captured(value)]
     if type(value).__module__.startswith("distmmf.") and hasattr(value, "__dict__"):
-        return [vars(value)]
+        # What an object has cached depends on its past, not on what it is.
+        cached = {
+            name for name in vars(value) if isinstance(getattr(type(value), name, None), cached_property)
+        }
+        return [{name: member for name, member in vars(value).items() if name not in cached}]
     return None
 
 

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import logging
+import math
 import tempfile
 import time
-import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from distmmf import __version__
 from distmmf.errors import (
     DamagedStoreError,
     InputError,
@@ -24,13 +22,13 @@ from distmmf.errors import (
     TryAgainError,
 )
 from distmmf.jobs.checkpoints import job_folders, remove_checkpoints, remove_leftovers
-from distmmf.jobs.visibility import blind_worker, require_visible_scratch
 from distmmf.jobs.identity import Identity, digest_of
 from distmmf.jobs.records import RECORDS, Arrays, Records, run_recorded
 from distmmf.jobs.scratch import DamagedScratchError, Scratch, noting_writes
+from distmmf.jobs.visibility import blind_worker, require_visible_scratch
 from distmmf.runtime import Runner, format_bytes
 from distmmf.runtime.provenance import provenance
-from distmmf.store import Contents, read_store
+from distmmf.store import Contents
 from distmmf.store.folder import Folder, Location, open_folder
 from distmmf.store.generations import ResultStore
 from distmmf.store.outputs import Output
@@ -225,7 +223,7 @@ def run_job(
     update : bool
         `out` must hold a result, which `body` reads and the new one replaces.
     max_error : float, optional
-        Refuse a result whose `relative_error` attribute is larger.
+        Refuse a result whose `relative_error` attribute is larger. The result records it, for later updates.
     """
     started = time.perf_counter()
     if max_error is not None and not max_error >= 0:
@@ -240,10 +238,12 @@ def run_job(
         identity.require_unchanged()
         if isinstance(result, Contents):
             _require_accuracy(result, max_error)
-            run = {
+            run: dict[str, Any] = {
                 "timings": job.runner.timings | {"total": time.perf_counter() - started},
                 "provenance": provenance() | {"slots": job.runner.slots, "resumed_tasks": job.resumed_tasks},
             }
+            if max_error is not None:
+                run["max_error"] = max_error if math.isfinite(max_error) else None
             result = replace(result, attrs=result.attrs | run)
             if output is None:
                 return result.apart_from_scratch()
@@ -329,7 +329,9 @@ def _require_accuracy(contents: Contents, max_error: float | None) -> None:
         )
 
 
-def _run_repairing(body: Callable[[Job], T], runner: Runner, folder: Folder | None, draft: Folder | None) -> T:
+def _run_repairing(
+    body: Callable[[Job], T], runner: Runner, folder: Folder | None, draft: Folder | None
+) -> T:
     """A damaged scratch file is made again by the task that wrote it. Failing that, all of scratch is, once."""
     if folder is None:
         return body(Job(runner, Scratch()))

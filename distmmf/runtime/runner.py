@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_MOST_STREAMED = 16
+
 
 def _call(function: Callable[..., T], shared: tuple[Any, ...], item: Any) -> T:
     return function(item, *shared)
@@ -71,6 +73,16 @@ class Runner:
             return []
         with self.timed(label, len(items)) as advance:
             return self._backend.map(label, partial(_call, function, shared), items, advance)
+
+    def stream(
+        self, label: str, function: Callable[..., T], items: Iterable[Any], *shared: Any
+    ) -> Iterator[T]:
+        """`map` for results too large to hold together: they come in order, a few at a time."""
+        items, work = list(items), partial(_call, function, shared)
+        size = min(self.slots, _MOST_STREAMED)
+        with self.timed(label, len(items)) as advance:
+            for first in range(0, len(items), size):
+                yield from self._backend.map(label, work, items[first : first + size], advance)
 
     def reduce(
         self,

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import csv
+from collections.abc import Iterable
 from os import PathLike
-from typing import IO, TYPE_CHECKING
+from types import SimpleNamespace
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
 
 if TYPE_CHECKING:
+    import pyarrow
     from pandas import DataFrame
+
+# With both characters in the line ending, a cell that holds either is quoted.
+_LINE_END = "\r\n"
 
 
 def write_csv(frame: DataFrame, target: str | PathLike[str] | IO[str], *, index: bool = False) -> None:
@@ -15,8 +24,46 @@ def write_csv(frame: DataFrame, target: str | PathLike[str] | IO[str], *, index:
     for position, dtype in enumerate(safe.dtypes):
         if dtype.kind not in "biufmM":
             safe.isetitem(position, safe.iloc[:, position].map(_as_text))
-    # With both characters in the line ending, a cell that holds either is quoted.
-    safe.rename(columns=_as_text).to_csv(target, index=False, lineterminator="\r\n")
+    safe.rename(columns=_as_text).to_csv(target, index=False, lineterminator=_LINE_END)
+
+
+def csv_header(names: Iterable[str]) -> bytes:
+    return _quoted([names])[0].encode()
+
+
+def csv_numbers(values: np.ndarray) -> pyarrow.Array:
+    """Each row as a line, with exact numbers and empty gaps. Arrow formats them many times faster than pandas."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    # A line that is empty would be skipped by readers.
+    gap = "" if values.shape[1] > 1 else '""'
+    cells = pa.array(values.ravel(), from_pandas=True).cast(pa.large_string()).fill_null(gap)
+    rows = pa.LargeListArray.from_arrays(np.arange(0, values.size + 1, values.shape[1]), cells)
+    return pc.binary_join(rows, pa.scalar(",", pa.large_string()))
+
+
+def write_labelled_lines(file: IO[bytes], labels: np.ndarray | None, lines: pyarrow.Array) -> None:
+    """Write what `csv_numbers` made, each line after its label."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    text = pa.large_string()
+    starts = (
+        []
+        if labels is None
+        else [line[: -len(_LINE_END)] for line in _quoted((label, "") for label in labels.tolist())]
+    )
+    start = pa.array(starts, text) if starts else pa.scalar("", text)
+    whole = pc.binary_join_element_wise(start, lines, pa.scalar(_LINE_END, text), pa.scalar("", text))
+    file.write(whole.buffers()[2][: pc.sum(pc.binary_length(whole)).as_py()])
+
+
+def _quoted(rows: Iterable[Iterable[Any]]) -> list[str]:
+    lines: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator=_LINE_END)
+    writer.writerows(map(_as_text, row) for row in rows)
+    return lines
 
 
 def _as_text(cell: object) -> object:

@@ -104,6 +104,10 @@ class Passes:
         """The result of each block."""
         return self.job.runner.map(label, self._work(function, shared), self.spans)
 
+    def stream(self, label: str, function: Callable[..., T], *shared: Any) -> Iterator[T]:
+        """The result of each block in turn, of which only a few are held at a time."""
+        return self.job.runner.stream(label, self._work(function, shared), self.spans)
+
     def step(self, name: str, label: str, function: Callable[..., Arrays], *shared: Any) -> list[Arrays]:
         """The result of each block, with a checkpoint for each; see `Job.step`."""
         return self.job.step(name, label, self._work(function, shared), self.spans)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -100,7 +100,9 @@ def _chunks(values: np.ndarray) -> tuple[int, ...]:
     return (math.ceil(shape[0] / count), *shape[1:]) if shape else ()
 
 
-def decode(store: Folder, generation: str, checksums: dict[str, str], read: Callable[[str], bytes]) -> Contents:
+def decode(
+    store: Folder, generation: str, checksums: dict[str, str], read: Callable[[str], bytes]
+) -> Contents:
     """The inverse of `encode`. Zarr sees only the bytes that `read` has vouched for."""
     keys: dict[str, dict[str, str]] = {}
     for path in checksums.keys() - {METADATA}:
@@ -119,7 +121,9 @@ def decode(store: Folder, generation: str, checksums: dict[str, str], read: Call
         else:
             chunks = [key for key in keys[name] if key != METADATA]
             data = read_each(read, [f"{name}/{key}" for key in chunks])
-            contents.arrays[name] = _decode_array(name, {METADATA: text, **dict(zip(chunks, data, strict=True))})
+            contents.arrays[name] = _decode_array(
+                name, {METADATA: text, **dict(zip(chunks, data, strict=True))}
+            )
     return contents
 
 

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,10 +13,10 @@ from typing import Any
 from xxhash import xxh3_128_hexdigest
 
 from distmmf.errors import DamagedStoreError, InputError, TryAgainError
-from distmmf.store.contents import METADATA, Contents, decode, encode, group_metadata, to_json
-from distmmf.store.folder import CONCURRENT_FILES, Folder, Location, open_folder, redact
 from distmmf.runtime import Runner
+from distmmf.store.contents import METADATA, Contents, decode, encode, group_metadata, to_json
 from distmmf.store.files import concurrently
+from distmmf.store.folder import Folder, Location, open_folder
 from distmmf.store.lazy import LazyArray, StoredArray, chunk_key
 from distmmf.store.outputs import WORK, Output
 
@@ -87,7 +84,9 @@ def read_generation(location: Location) -> tuple[Pointer, Contents]:
         if pointer is None:
             raise _no_result(folder)
         try:
-            return pointer, decode(folder, pointer.current, pointer.files, partial(_read_verified, folder, pointer))
+            return pointer, decode(
+                folder, pointer.current, pointer.files, partial(_read_verified, folder, pointer)
+            )
         except DamagedStoreError:
             # Two commits during a slow read take its generation away.
             if read_pointer(folder) == pointer:
@@ -99,7 +98,7 @@ def read_generation(location: Location) -> tuple[Pointer, Contents]:
 
 
 def read_store(location: Location) -> Contents:
-    """The current result at a path or URL. Every file is checked before it is parsed, a lazy array's when it is read."""
+    """The current result at a path or URL. Every file is checked before it is parsed."""
     return read_generation(location)[1]
 
 
@@ -167,7 +166,10 @@ class ResultStore(Output):
             for key, (dimensions, array) in result.lazy.items():
                 chunks = self._write_chunks(f"{name}/{key}", array, runner)
                 checksums |= {f"{key}/{chunk}": checksum for chunk, checksum in chunks.items()}
-                lazy[key] = dimensions, StoredArray(self.folder, f"{name}/{key}", array.metadata(dimensions), chunks)
+                lazy[key] = (
+                    dimensions,
+                    StoredArray(self.folder, f"{name}/{key}", array.metadata(dimensions), chunks),
+                )
             self.lock.check()
         except BaseException:
             with suppress(OSError, TryAgainError):
@@ -197,7 +199,9 @@ class ResultStore(Output):
             checksums = runner.map("Storing", array.write_chunk, indices, self.folder, path)
         chunks = dict(zip(map(chunk_key, indices), checksums, strict=True))
         if chunks.keys() - set((self.folder / path).names()):
-            raise TryAgainError(f"a worker wrote its part of {self.folder.url} where the driver cannot see it")
+            raise TryAgainError(
+                f"a worker wrote its part of {self.folder.url} where the driver cannot see it"
+            )
         return chunks
 
 

@@ -92,7 +92,9 @@ def chunk_key(index: int) -> str:
 class StoredArray(LazyArray):
     """A lazy array in a store. Each chunk is checked as it is read. It pickles as its address and checksums."""
 
-    def __init__(self, store: Folder, path: str, metadata: dict[str, Any], checksums: Mapping[str, str]) -> None:
+    def __init__(
+        self, store: Folder, path: str, metadata: dict[str, Any], checksums: Mapping[str, str]
+    ) -> None:
         rows, columns = metadata["shape"]
         self.shape, self.dtype = (int(rows), int(columns)), np.dtype(metadata["data_type"])
         self._height = int(metadata["chunk_grid"]["configuration"]["chunk_shape"][0])
@@ -150,6 +152,8 @@ class StoredArray(LazyArray):
         try:
             current = json.loads(self._store.read("zarr.json"))["attributes"]["current"]
         except FileNotFoundError:
-            raise InputError(f"the store at {self._store.url} is gone, or this process cannot see it") from None
+            raise InputError(
+                f"the store at {self._store.url} is gone, or this process cannot see it"
+            ) from None
         if current != self._path.partition("/")[0]:
             raise InputError(f"{self._store.url} has been replaced since it was loaded; load it again")

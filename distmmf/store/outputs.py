@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import PurePosixPath
 from typing import Any, Self
 
@@ -18,8 +18,34 @@ from distmmf.store.secrets import redact
 WORK = ".distmmf"
 """The folder inside a store for the lock, the checkpoints and the draft."""
 FILE_ENDINGS = {
-    *(".csv", ".tsv", ".txt", ".json", ".parquet", ".pq", ".feather", ".arrow", ".xlsx", ".mtx", ".npy", ".npz"),
-    *(".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".h5ad", ".mat", ".pkl", ".pickle", ".joblib", ".rds"),
+    *(
+        ".csv",
+        ".tsv",
+        ".txt",
+        ".json",
+        ".parquet",
+        ".pq",
+        ".feather",
+        ".arrow",
+        ".xlsx",
+        ".mtx",
+        ".npy",
+        ".npz",
+    ),
+    *(
+        ".nc",
+        ".nc4",
+        ".cdf",
+        ".netcdf",
+        ".h5",
+        ".hdf5",
+        ".h5ad",
+        ".mat",
+        ".pkl",
+        ".pickle",
+        ".joblib",
+        ".rds",
+    ),
     *(".png", ".svg", ".pdf", ".html", ".zip", ".tar", ".gz", ".bz2", ".xz", ".zst"),
 }
 """A name with one of these promises a file of that format, so it never names a Zarr store."""
@@ -29,6 +55,7 @@ class Output(ABC):
     """A place that one job at a time writes. A reader finds the old output or the new, never a mixture."""
 
     lock: Lock
+    _cleanup: ExitStack
     job: str | None = None
     """The identity of the job whose output is there."""
     version: str | None = None
@@ -51,6 +78,10 @@ class Output(ABC):
     def commit(self, result: Any, job: str | None = None, runner: Runner | None = None) -> Any:
         """Publish a result in place of what is there."""
 
+    def fingerprint(self) -> str:
+        """Where a job writes is no part of its identity."""
+        return type(self).__name__
+
     def check(self, inputs: Iterable[Location | None] = ()) -> None:
         """Refuse an output that is an input, holds one or lies in one, or that belongs to someone else."""
         for source in (open_folder(redact(os.fspath(source))) for source in inputs if source):
@@ -60,7 +91,9 @@ class Output(ABC):
                     f"{self.folder.url} {relation} the input, so it is never overwritten; choose another path"
                 )
             if source.contains(self.folder):
-                raise InputError(f"{self.folder.url} lies inside the input; choose a path outside {source.url}")
+                raise InputError(
+                    f"{self.folder.url} lies inside the input; choose a path outside {source.url}"
+                )
         self._inspect()
 
     @contextmanager
@@ -69,7 +102,7 @@ class Output(ABC):
         self.check(inputs)
         existed = self.folder.exists()
         try:
-            with Lock(self.work, self.folder.url) as self.lock:
+            with Lock(self.work, self.folder.url) as self.lock, ExitStack() as self._cleanup:
                 # Another job may have finished here in the meantime.
                 self._inspect()
                 yield self

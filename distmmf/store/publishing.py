@@ -6,6 +6,8 @@ Each is written as a draft beside its place, and moved there once it is complete
 from __future__ import annotations
 
 import json
+import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,14 +17,15 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from distmmf.errors import DamagedStoreError, InputError
 from distmmf.runtime import Runner
-from distmmf.store.contents import METADATA, to_json
+from distmmf.store.contents import METADATA, group_metadata, to_json
 from distmmf.store.files import concurrently
-from distmmf.store.folder import Bytes, Folder, Location
+from distmmf.store.folder import Bytes, Folder, Location, open_folder
 from distmmf.store.outputs import WORK, Output
 
 _JOB, _KIND, _ENTRIES = "distmmf_outputs", "distmmf_kind", "distmmf_arrays"
 _MANIFEST, _MANIFEST_CHECKSUM = "distmmf_manifest", "distmmf_manifest_checksum"
 _JOURNAL = "publishing.json"
+_PASSING = "unfinished-"
 _PIECE_BYTES = 16 << 20
 
 
@@ -32,7 +35,7 @@ class Draft:
 
     folder: Folder
     checksums: dict[str, str] = field(default_factory=dict)
-    root: dict[str, Any] = field(default_factory=dict)
+    root: dict[str, Any] = field(default_factory=lambda: group_metadata({}))
     """A Zarr store's own metadata, which is written last, as nothing opens without it."""
 
     def write(self, path: str, data: Bytes) -> None:
@@ -46,6 +49,16 @@ class Publication(Output):
     def __init__(self, location: Location, kind: str, renew: bool = False) -> None:
         super().__init__(location)
         self.kind, self._renew = kind, renew
+
+    def new_draft(self) -> Draft:
+        """A vacant place, on the output's own storage, that lasts as long as the lock."""
+        for name in self.work.names():
+            if name.startswith(_PASSING):
+                self.work.remove(name)
+        folder = self.work / f"{_PASSING}{uuid.uuid4().hex}"
+        folder.create()
+        self._cleanup.callback(folder.remove)
+        return Draft(folder)
 
 
 class ZarrOutput(Publication):
@@ -83,12 +96,15 @@ class ZarrOutput(Publication):
     def commit(self, result: Draft, job: str | None = None, runner: Runner | None = None) -> None:
         manifest = to_json(result.checksums, sort_keys=True, indent=0).encode()
         # Zarr warns of a strange file in a group, but not of one among an array's chunks.
-        manifest_path = f"{min(result.checksums).partition('/')[0]}/checksums.json"
+        deepest = max(sorted(result.checksums), key=lambda path: path.count("/"))
+        manifest_path = f"{deepest.rpartition('/')[0]}/checksums.json"
         result.write(manifest_path, manifest)
         entries = sorted({path.partition("/")[0] for path in result.checksums})
         present = set(self.folder.names())
         if foreign := sorted(present.intersection(entries) - self._own):
-            raise InputError(f"{self.folder.url} holds {foreign[0]}, which distmmf did not write; choose another path")
+            raise InputError(
+                f"{self.folder.url} holds {foreign[0]}, which distmmf did not write; choose another path"
+            )
         self.lock.check()
         self.work.write(_JOURNAL, [to_json(sorted({*self._own, *entries})).encode()], durable=True)
         self.folder.remove(METADATA)
@@ -102,7 +118,9 @@ class ZarrOutput(Publication):
             (result.folder / name).move(self.folder / name)
         marks = {_JOB: job, _KIND: self.kind, _ENTRIES: entries, _MANIFEST: manifest_path}
         attributes = result.root["attributes"] | marks | {_MANIFEST_CHECKSUM: xxh3_128_hexdigest(manifest)}
-        self.folder.write(METADATA, [to_json(result.root | {"attributes": attributes}, indent=1).encode()], True)
+        self.folder.write(
+            METADATA, [to_json(result.root | {"attributes": attributes}, indent=1).encode()], True
+        )
         self.work.remove(_JOURNAL)
 
 
@@ -125,12 +143,23 @@ class FileOutput(Publication):
             mark = self.folder.mark()
             if self._found is None or self._found[0] != mark:
                 self._found = mark, _checksum(self.folder)
-            self._jobs = {checksum: job for checksum, job in receipt["jobs"].items() if checksum == self._found[1]}
+            self._jobs = {
+                checksum: job for checksum, job in receipt["jobs"].items() if checksum == self._found[1]
+            }
         self.job = next(iter(self._jobs.values()), None)
 
     def require_vacant(self) -> None:
         if self.is_taken and not (self._renew and self.job):
-            raise InputError(f"{self.folder.url} exists already; use --overwrite (overwrite=True) to replace it")
+            raise InputError(
+                f"{self.folder.url} exists already; use --overwrite (overwrite=True) to replace it"
+            )
+
+    def new_draft(self) -> Draft:
+        """The libraries that write files need a local path."""
+        if self.folder.is_local:
+            return Draft(super().new_draft().folder / self._name.lower())
+        temporary = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="distmmf-"))
+        return Draft(open_folder(temporary) / self._name.lower())
 
     def read(self) -> None:
         """The file's checksum is what told its job."""
@@ -143,7 +172,9 @@ class FileOutput(Publication):
         else:
             # It vouches for both files, so that a kill before the next step leaves the old one known.
             jobs = self._jobs | {_checksum(result.folder): job}
-            self._parent.write(receipt.split()[1], [to_json({"kind": self.kind, "jobs": jobs}).encode()], True)
+            self._parent.write(
+                receipt.split()[1], [to_json({"kind": self.kind, "jobs": jobs}).encode()], True
+            )
         if self.folder.is_local:
             result.folder.move(self.folder)
         else:
@@ -165,7 +196,9 @@ def verify_publication(place: Folder) -> None:
     elif (receipt := _read_json(_receipt(place))) is None:
         raise InputError(f"{place.url} is not a distmmf store, and no checksum of it lies beside it")
     elif _checksum(place) not in receipt["jobs"]:
-        raise DamagedStoreError(f"{place.url} has been changed or damaged; run its job again with --overwrite")
+        raise DamagedStoreError(
+            f"{place.url} has been changed or damaged; run its job again with --overwrite"
+        )
 
 
 def _attributes(store: Folder) -> dict[str, Any]:
@@ -173,7 +206,10 @@ def _attributes(store: Folder) -> dict[str, Any]:
     attributes = (_read_json(store / METADATA) or {}).get("attributes") or {}
     # The first release marked its two kinds of output differently.
     if "distmmf_converted" in attributes:
-        return {_KIND: "converted table", _ENTRIES: [name for name in attributes["distmmf_converted"] if name != METADATA]}
+        return {
+            _KIND: "converted table",
+            _ENTRIES: [name for name in attributes["distmmf_converted"] if name != METADATA],
+        }
     if _JOB in attributes:
         return {_KIND: "model outputs"} | attributes
     return {}
@@ -216,7 +252,9 @@ def _receipt(file: Folder) -> Folder:
 
 
 def _read_json(file: Folder) -> Any:
-    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, json.JSONDecodeError, UnicodeError):
+    with suppress(
+        FileNotFoundError, NotADirectoryError, IsADirectoryError, json.JSONDecodeError, UnicodeError
+    ):
         return json.loads(file.read())
     return None
 

@@ -124,7 +124,7 @@ def test_the_command_matches_rows_by_label(run_cli, tmp_path):
     x = pd.read_csv(tmp_path / "x.csv", index_col="label").load
     assert_close(x[labels], np.linalg.solve(matrix + np.eye(8), b))
     for name in ("matrix.csv", "b.csv"):
-        assert "is an input" in run_cli(*inputs, tmp_path / name, "--overwrite", code=2).stderr
+        assert "is the input" in run_cli(*inputs, tmp_path / name, "--overwrite", code=2).stderr
 
 
 def test_the_command_on_plain_arrays(run_cli, tmp_path):

@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 
 import distmmf
-from distmmf.store.generations import FORMAT_VERSION
 
 STORES = Path(__file__).parent / "stores"
 each_format = pytest.mark.parametrize("folder", sorted(path.name for path in STORES.glob("format-*")))

@@ -153,7 +153,7 @@ def test_a_store_cannot_name_files_outside_itself(out):
 
 def test_a_later_format_is_neither_read_nor_overwritten(out):
     write_store(out, version(1))
-    forge(out, lambda pointer: pointer.update(distmmf_format=2))
+    forge(out, lambda pointer: pointer.update(distmmf_format=3))
     with pytest.raises(InputError, match="upgrade"):
         read_store(out)
     with pytest.raises(InputError, match="upgrade"):

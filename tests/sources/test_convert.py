@@ -67,9 +67,11 @@ def test_nothing_is_lost(tmp_path):
     np.testing.assert_array_equal(whole(open_table(out)), 2 * FRAME)
     assert {path.name for path in tmp_path.iterdir()} == {"out", "broken"}
     (out / "notes.txt").write_text("mine")
-    for foreign in (out, out / "notes.txt", tmp_path / "broken"):
-        with pytest.raises(InputError, match="did not write"):
+    for foreign in (tmp_path, out / "notes.txt", tmp_path / "broken"):
+        with pytest.raises(InputError, match=r"never overwritten|cannot be written as"):
             convert(FRAME, foreign, overwrite=True)
+    convert(FRAME, out, overwrite=True)
+    assert (out / "notes.txt").read_text() == "mine"
 
 
 def test_the_command_takes_file_and_derived_options(tmp_path, run_cli):

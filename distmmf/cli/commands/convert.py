@@ -19,13 +19,17 @@ from distmmf.cli.source_options import any_source_options
 def convert(
     source: Any, out: str, compress: bool, overwrite: bool, options: ClusterOptions, as_json: bool
 ) -> None:
-    """Write SOURCE, with its labels, as a well-chunked Zarr store OUT."""
+    """Write SOURCE, with its labels, as a well-chunked Zarr store OUT.
+
+    If OUT ends in .nc, .csv, .parquet or .npy, it is a file of that format instead.
+    """
     from distmmf import sources
 
     with cluster(options, source.nbytes) as resources:
         summary = sources.convert(source, out, compress=compress, overwrite=overwrite, **resources)
-    form = (
-        "as sparse rows" if summary["sparse"] else f"in chunks of {' × '.join(map(str, summary['chunks']))}"
-    )
-    text = f"Wrote {out}: {source.shape[0]:,} × {source.shape[1]:,} {summary['dtype']}, {form}"
+    text = f"Wrote {out}: {source.shape[0]:,} × {source.shape[1]:,} {summary['dtype']}"
+    if summary["sparse"]:
+        text += ", as sparse rows"
+    elif summary["chunks"]:
+        text += f", in chunks of {' × '.join(map(str, summary['chunks']))}"
     report({"store": out, **summary}, text, as_json)

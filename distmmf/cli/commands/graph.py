@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import click
 
 from distmmf.cli.options import json_option, output_options
-from distmmf.cli.result_files import check_result_file, csv_bytes, write_result_file
+from distmmf.cli.result_files import check_result_file, write_result_file, write_result_table
 from distmmf.cli.session import report
 from distmmf.errors import InputError
 
@@ -25,22 +25,21 @@ def require_plot_extra(module: str) -> None:
 @json_option
 def graph(store: str, out: str, overwrite: bool, as_json: bool) -> None:
     """Export an MMF's graph: OUT is a .csv table of levels, or a .dot or .graphml file."""
-    from distmmf.loading import as_mmf
     from distmmf.mmf.graph.export import graph_table, to_dot, to_networkx
+    from distmmf.mmf.result.opening import as_mmf
 
     check_result_file(out, (".csv", ".dot", ".graphml"), overwrite)
     f = as_mmf(store)
-    if out.endswith(".csv"):
-        content = csv_bytes(graph_table(f))
-    elif out.endswith(".dot"):
-        content = to_dot(f).encode()
+    if out.lower().endswith(".csv"):
+        write_result_table(out, graph_table(f))
+    elif out.lower().endswith(".dot"):
+        write_result_file(out, to_dot(f).encode())
     else:
         require_plot_extra("networkx")
         from networkx import write_graphml
 
         write_graphml(to_networkx(f), file := io.BytesIO())
-        content = file.getvalue()
-    write_result_file(out, content)
+        write_result_file(out, file.getvalue())
     report({"out": out, "levels": f.levels}, f"Wrote {f.levels:,} levels to {out}", as_json)
 
 
@@ -60,12 +59,12 @@ def clusters(store: str, out: str, count: int, method: str, overwrite: bool, as_
     """Cluster an MMF's rows, and write each row's cluster to OUT, a .csv file."""
     import pandas as pd
 
-    from distmmf.loading import as_mmf
     from distmmf.mmf.graph.hierarchy import hierarchy
+    from distmmf.mmf.result.opening import as_mmf
 
     check_result_file(out, (".csv",), overwrite)
     numbers = pd.Series(hierarchy(as_mmf(store)).clusters(count, method), name="cluster")
-    write_result_file(out, csv_bytes(numbers.to_frame()))
+    write_result_table(out, numbers.to_frame())
     sizes = numbers.value_counts().tolist()
     report(
         {"out": out, "sizes": sizes},
@@ -93,7 +92,7 @@ def compare(
         check_result_file(out, (".csv",), overwrite)
     comparison = compare_graphs(first, second)
     if levels:
-        write_result_file(levels, csv_bytes(comparison.levels))
+        write_result_table(levels, comparison.levels)
     if moved:
-        write_result_file(moved, csv_bytes(comparison.moved))
+        write_result_table(moved, comparison.moved)
     report(comparison.summary(), str(comparison), as_json)

@@ -27,9 +27,10 @@ def info(store: str, as_json: bool) -> None:
 
     pointer, contents = read_generation(store)
     summary = {"store": store, "format": pointer.distmmf_format, "group": pointer.current, **contents.attrs}
+    stored: dict[str, Any] = {**contents.arrays, **contents.lazy}
     arrays: dict[str, Any] = {
         name: {"dtype": str(values.dtype), "shape": dict(zip(dimensions, values.shape, strict=True))}
-        for name, (dimensions, values) in [*contents.arrays.items(), *contents.lazy.items()]
+        for name, (dimensions, values) in stored.items()
     }
     shapes = {
         name: f"{array['dtype']} ({', '.join(f'{key}: {length}' for key, length in array['shape'].items())})"

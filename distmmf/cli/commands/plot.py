@@ -71,8 +71,9 @@ def plot(
 
     matplotlib.use("agg")
     from distmmf import plot as figures
-    from distmmf.loading import as_mmf, load
+    from distmmf.loading import load
     from distmmf.mmf.result.factorization import Factorization
+    from distmmf.mmf.result.opening import as_mmf
     from distmmf.sources.readers.files import read_lines
 
     result = load(store)

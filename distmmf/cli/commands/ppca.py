@@ -38,10 +38,18 @@ def _components(text: str) -> int | float | str:
 @click.option("--solver", type=click.Choice(["auto", "exact", "iterative"]), help="[default: auto]")
 @click.option("--tol", type=float, metavar="T", help="The tolerance of whichever method iterates.")
 @click.option("--max-iter", type=int, metavar="N", help="Its most iterations.  [default: 1000]")
-@click.option("--latent", metavar="ZARR", help="Also write each sample's posterior mean and log-likelihood.")
 @click.option(
-    "--imputed", metavar="ZARR", help="Also write the table with its gaps filled, and their variances."
+    "--latent",
+    metavar="PATH",
+    help="Also write each sample's posterior mean, as .zarr, .nc, .csv, .parquet or .npy. The first two also "
+    "take its log-likelihood.",
 )
+@click.option(
+    "--imputed",
+    metavar="PATH",
+    help="Also write the table with its gaps filled, likewise. Zarr and NetCDF also take the fills' variances.",
+)
+@click.option("--variance", metavar="PATH", help="Also write those variances by themselves.")
 @cluster_options
 @output_options
 @json_option
@@ -53,6 +61,7 @@ def ppca(
     append: bool,
     latent: str | None,
     imputed: str | None,
+    variance: str | None,
     options: ClusterOptions,
     overwrite: bool,
     as_json: bool,
@@ -74,16 +83,21 @@ def ppca(
     }
     given = {name: value for name, value in given.items() if value is not None}
     request = Request(**given)
-    streams = [(latent, ("latent", "log_likelihood")), (imputed, ("imputed", "variance"))]
-    wanted = [(place, names) for place, names in streams if place is not None]
+    streams = [
+        (latent, ("latent", "log_likelihood")),
+        (imputed, ("imputed", "variance")),
+        (variance, ("variance",)),
+    ]
+    wanted: list[tuple[str, tuple[str, ...]]] = [
+        (place, names) for place, names in streams if place is not None
+    ]
     if wanted:
-        from distmmf.ppca.outputs.streaming import check_place, stream_outputs
+        from distmmf.ppca.outputs.streaming import check_outputs, stream_outputs
 
         folders = [open_folder(place) for place, _ in wanted]
         if any(outer.contains(inner) for outer, inner in permutations([open_folder(out), *folders], 2)):
-            raise click.UsageError("OUT, --latent and --imputed need a place each, none inside another")
-        for folder in folders:
-            check_place(folder, source)
+            raise click.UsageError("OUT and each other output need a place each, none inside another")
+        wanted = [(place, check_outputs(place, names, source, overwrite)) for place, names in wanted]
 
     # A pass is so light that threads are through several gigabytes before worker processes have started.
     with cluster(options, source.nbytes // 16) as job_options:

@@ -13,7 +13,7 @@ from distmmf.cli.options import (
     output_options,
     symmetrize_options,
 )
-from distmmf.cli.result_files import check_result_file, csv_bytes, write_result_file
+from distmmf.cli.result_files import TABLE_ENDINGS, check_result_file, write_result_table
 from distmmf.cli.session import cluster, report
 from distmmf.cli.source_options import source_options
 
@@ -76,7 +76,7 @@ def scores(
     elif by == "leverage":
         raise click.UsageError("--by leverage needs --leverage RANK")
     if out is not None:
-        check_result_file(out, (".csv",), overwrite)
+        check_result_file(out, TABLE_ENDINGS, overwrite)
 
     with cluster(options, source.nbytes) as job_options:
         table = pd.DataFrame(scoring.scores(store, source, symmetrize=symmetrize, **job_options))
@@ -84,7 +84,7 @@ def scores(
             found = scoring.leverage_scores(source, leverage, symmetrize=symmetrize, **job_options)
             table["leverage"] = found.to_numpy()
     if out is not None:
-        write_result_file(out, csv_bytes(table))
+        write_result_table(out, table)
 
     ranked_by = table["mmf_score" if by == "mmf" else "leverage"].to_numpy()
     picked = table.iloc[scoring.pick_features(ranked_by, count, sample=sample, seed=seed)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ from distmmf.cli.options import (
     output_options,
     symmetrize_options,
 )
-from distmmf.cli.result_files import check_result_file, csv_bytes, write_result_file
+from distmmf.cli.result_files import TABLE_ENDINGS, check_result_file, write_result_table
 from distmmf.cli.session import cluster, report
 from distmmf.cli.source_options import source_options
 from distmmf.errors import InputError
@@ -50,29 +49,26 @@ def solve(
 ) -> None:
     """Solve the true system C x = b, preconditioned by an MMF.
 
-    SOURCE is C. RHS holds b, one or more columns with a row for each of C's. OUT is a .csv or .npy file.
+    SOURCE is C. RHS holds b, one or more columns with a row for each of C's. OUT ends in .csv, .parquet,
+    .nc, .npy or .zarr.
     """
     import numpy as np
     import pandas as pd
 
     from distmmf.answers import solving
 
-    check_result_file(out, (".csv", ".npy"), overwrite)
+    check_result_file(out, TABLE_ENDINGS, overwrite)
     b = _read_right_hand_side(rhs, source.shape[0])
     given = {name: value for name, value in settings.items() if value is not None}
     with cluster(options, source.nbytes) as job_options:
         solution = solving.solve(source, b, **given, **job_options)
 
-    if out.endswith(".npy"):
-        np.save(content := io.BytesIO(), np.asarray(solution))
-        write_result_file(out, content.getvalue())
-    else:
-        table = pd.DataFrame(solution.x)
-        if source.row_labels is not None:
-            table.index = source.row_labels
-        write_result_file(
-            out, csv_bytes(table.add_prefix("x") if isinstance(table.columns, pd.RangeIndex) else table)
-        )
+    table = pd.DataFrame(solution.x)
+    if source.row_labels is not None:
+        table.index = source.row_labels
+    if isinstance(table.columns, pd.RangeIndex):
+        table = table.add_prefix("x")
+    write_result_table(out, table.iloc[:, 0] if np.ndim(solution.x) == 1 else table, "x")
     report(
         {
             "out": out,

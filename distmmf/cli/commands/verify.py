@@ -24,16 +24,26 @@ if TYPE_CHECKING:
 def verify(
     store: str, source: Source | None, symmetrize: bool, options: ClusterOptions, as_json: bool
 ) -> None:
-    """Check every file of the result in STORE.
+    """Check every file of STORE: a result, a converted table, or the outputs of a model.
 
     Given the SOURCE of an MMF, also recompute the relative error, in one pass over the matrix.
     """
     import distmmf
-    from distmmf.store import redact
+    from distmmf.loading import from_contents
+    from distmmf.store import read_store, redact
+    from distmmf.store.folder import open_folder
+    from distmmf.store.publishing import is_publication, verify_publication
 
-    result = distmmf.load(store)
     summary: dict[str, Any] = {"store": redact(store), "intact": True}
     text = f"{redact(store)} is intact."
+    if is_publication(place := open_folder(store)):
+        if source is not None:
+            raise click.UsageError(f"{store} holds no factorization to compare with SOURCE")
+        verify_publication(place)
+        return report(summary, text, as_json)
+    contents = read_store(store)
+    contents.verify()
+    result = from_contents(contents)
     if isinstance(result, distmmf.Factorization):
         summary["relative_error"] = result.relative_error
         symmetrize = symmetrize or result.info.get("options", {}).get("symmetrize", False)

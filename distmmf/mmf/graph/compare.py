@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from distmmf.errors import InputError
-from distmmf.loading import as_mmf
 from distmmf.mmf.graph.export import links, row_names
 from distmmf.mmf.result.factorization import Factorization
+from distmmf.mmf.result.opening import as_mmf
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from distmmf.loading import as_mmf
 from distmmf.mmf.result.factorization import Factorization
+from distmmf.mmf.result.opening import as_mmf
 
 if TYPE_CHECKING:
     import networkx

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,13 @@ from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
 from distmmf.errors import InputError, TooLargeError
+from distmmf.jobs.job import Job, run_job
+from distmmf.jobs.records import Arrays
 from distmmf.linalg.operands import TILE_WIDTH
+from distmmf.sources.protocol import spans
+from distmmf.sources.writers import Variable
+from distmmf.sources.writers.zarr_stores import ChunkWriter, as_result, draft_folder, gather_draft
+from distmmf.store.publishing import Draft, ZarrOutput
 
 if TYPE_CHECKING:
     import dask.array
@@ -46,7 +53,7 @@ def to_dask(operator: LinearOperator, rows: int | None) -> dask.array.Array:
 
     size = operator.shape[0]
     if rows is None:
-        rows = min(max(STRIP_BYTES // (8 * size), 1), 1024)
+        rows = _strip_rows(size)
     if rows < 1:
         raise InputError(f"A strip needs at least one row, not {rows}.")
     # As a task's argument the operator is in the graph once, not once for each strip.
@@ -59,23 +66,31 @@ def to_dask(operator: LinearOperator, rows: int | None) -> dask.array.Array:
 
 
 def to_zarr(operator: LinearOperator, store: str | os.PathLike[str], dtype: DTypeLike) -> None:
-    import fsspec
-    import zarr
-
     if np.dtype(dtype).kind != "f":
         raise InputError(f"The entries need a floating-point dtype, not {np.dtype(dtype)}.")
-    filesystem, path = fsspec.url_to_fs(os.fspath(store))
-    if filesystem.exists(path):
-        raise InputError(f"{path} exists already; remove it or choose another name.")
-    strips = to_dask(operator, None).astype(dtype)
+    output, size = ZarrOutput(store, "reconstruction"), operator.shape[0]
+    height = min(size, _strip_rows(size))
     # A strip is a whole row of chunks, so no two tasks write to the same one.
-    height, size = strips.chunksize
-    target = zarr.create_array(
-        filesystem.unstrip_protocol(path) if "://" in os.fspath(store) else path,
-        shape=strips.shape,
-        chunks=(height, min(size, CHUNK_ENTRIES // height)),
-        dtype=strips.dtype,
-        fill_value=np.nan,
-        dimension_names=("row", "column"),
-    )
-    strips.store(target, lock=False)
+    chunks = (height, min(size, CHUNK_ENTRIES // height))
+    variable = Variable("", ("row", "column"), (size, size), np.dtype(dtype))
+
+    def body(job: Job) -> Draft:
+        folder, step = draft_folder(job, chunks)
+        writer = ChunkWriter(folder, variable, chunks, compress=True)
+        draft = gather_draft(
+            folder, job.step(step, "Writing", _write_strip, spans(size, height), operator, writer)
+        )
+        return replace(draft, root=writer.metadata({}))
+
+    output.check()
+    if output.is_taken:
+        raise InputError(f"{output.folder.url} exists already; remove it or choose another name.")
+    run_job(body, out=output, input_bytes=0)
+
+
+def _write_strip(rows: slice, operator: LinearOperator, writer: ChunkWriter) -> Arrays:
+    return as_result(writer.write(_strip(operator, rows.start, rows.stop), rows.start))
+
+
+def _strip_rows(size: int) -> int:
+    return min(max(STRIP_BYTES // (8 * size), 1), 1024)

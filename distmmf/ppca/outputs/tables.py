@@ -11,6 +11,7 @@ from distmmf.ppca.features import Features
 from distmmf.ppca.model import Model
 from distmmf.ppca.outputs.apply import apply_model, labelled
 from distmmf.ppca.outputs.rows import AXES
+from distmmf.ppca.outputs.streaming import stream_outputs
 from distmmf.sources import Source, open_table
 from distmmf.sources.objects import is_instance
 from distmmf.store.folder import Location, open_folder
@@ -43,13 +44,12 @@ def answer(
     """The named outputs of `model` for `table`."""
     source = open_for(table, model.features, sample_dim)
     if out is not None:
-        import xarray
-
-        from distmmf.ppca.outputs.streaming import stream_outputs
-
         stream_outputs(model, source, names, out, **job_options)
-        group = xarray.open_zarr(open_folder(out).url, consolidated=False)
-        return [group[name] if source.layout else group[name].data for name in names]
+        if not (place := open_folder(out)).is_file():
+            import xarray
+
+            group = xarray.open_zarr(place.zarr_store(), consolidated=False)
+            return [group[name] if source.layout else group[name].data for name in names]
     results = apply_model(model, source, names, **job_options)
     return [_like(table, model, source, *each) for each in zip(names, results, strict=True)]
 

@@ -1,0 +1,121 @@
+"""All that an output holds but its values: names, dimensions, coordinates and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import xarray
+
+
+class Coordinate(NamedTuple):
+    """As xarray takes it. The encoding holds the units and the calendar of dates."""
+
+    dims: tuple[str, ...]
+    values: np.ndarray
+    attrs: dict[str, Any]
+    encoding: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """An array whose first dimension counts the rows."""
+
+    name: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Template:
+    """Variables that share their rows. A format that holds one table takes the first."""
+
+    variables: list[Variable]
+    coords: dict[str, Coordinate]
+
+    @classmethod
+    def like(cls, arrays: Iterable[xarray.DataArray]) -> Template:
+        """From named arrays, whose values are not touched."""
+        variables, coords = [], dict[str, Coordinate]()
+        for array in arrays:
+            dims = tuple(map(str, array.dims))
+            variables.append(Variable(str(array.name), dims, array.shape, array.dtype, array.attrs))
+            coords |= as_coordinates(array.coords.variables)
+        return cls(variables, coords)
+
+    def attributes(self, variable: Variable) -> dict[str, Any]:
+        """A variable's own, and the one by which CF names its coordinates that are no dimensions."""
+        others = [
+            name
+            for name, coordinate in self.coords.items()
+            if name not in variable.dims and set(coordinate.dims) <= set(variable.dims)
+        ]
+        return variable.attrs | ({"coordinates": " ".join(others)} if others else {})
+
+    def coordinate_dataset(self) -> xarray.Dataset:
+        import xarray
+
+        return xarray.Dataset({name: _storable(each) for name, each in self.coords.items()})
+
+    def row_labels(self) -> np.ndarray | None:
+        """Those of a flat table. Dates of a model calendar become text."""
+        labels = self._labels(self.variables[0].dims[0])
+        return labels.astype(str) if labels is not None and labels.dtype == object else labels
+
+    def column_names(self) -> list[str]:
+        """Those of a flat table. A cell of a grid is named by its coordinates."""
+        variable = self.variables[0]
+        dims = variable.dims[1:]
+        axes = [self._labels(dim) for dim in dims]
+        if len(dims) == 1 and (axes[0] is None or axes[0].tolist() == list(range(variable.shape[1]))):
+            return [f"{variable.name}_{index}" for index in range(variable.shape[1])]
+        texts = [
+            _texts(np.arange(size) if axis is None else axis)
+            for axis, size in zip(axes, variable.shape[1:], strict=True)
+        ]
+        if len(dims) < 2:
+            return texts[0] if dims else [variable.name]
+        return [" ".join(map("{}={}".format, dims, cell)) for cell in product(*texts)]
+
+    def _labels(self, dim: str) -> np.ndarray | None:
+        coordinate = self.coords.get(dim)
+        return coordinate.values if coordinate and coordinate.dims == (dim,) else None
+
+
+def as_coordinates(variables: Mapping[Any, xarray.Variable]) -> dict[str, Coordinate]:
+    return {
+        str(name): Coordinate(
+            tuple(map(str, variable.dims)),
+            variable.values,
+            variable.attrs,
+            {key: value for key, value in variable.encoding.items() if key in ("units", "calendar")},
+        )
+        for name, variable in variables.items()
+    }
+
+
+def _storable(coordinate: Coordinate) -> Coordinate:
+    values = coordinate.values
+    if values.dtype.kind == "U":
+        # Zarr specifies only text of variable length.
+        return coordinate._replace(values=values.astype(object))
+    if values.dtype.kind == "M" and not coordinate.encoding:
+        years = values[~np.isnat(values)].astype("M8[Y]").astype(int) + 1970
+        # Readers decode most units to nanoseconds, which span only these years.
+        if ((years < 1678) | (years > 2261)).any():
+            encoding = {"units": "microseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+            return coordinate._replace(values=values.astype("M8[us]"), encoding=encoding)
+    return coordinate
+
+
+def _texts(labels: np.ndarray) -> list[str]:
+    return (
+        np.datetime_as_string(labels, "auto") if labels.dtype.kind == "M" else labels.astype(str)
+    ).tolist()
