@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from numbers import Integral
-from os import PathLike
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
-from distmmf.answers.preconditioning import DEFAULT_CORE_SIZE, DEFAULT_ORDER, build_preconditioner
+from distmmf.answers.ladder import Ladder
+from distmmf.answers.matrix import Matrix, require_count, require_tolerance
+from distmmf.answers.preconditioning import DEFAULT_CORE_SIZE, DEFAULT_ORDER
+from distmmf.answers.racing import Inverse, Race
 from distmmf.errors import InputError, NotAccurateEnoughError
 from distmmf.jobs.job import Job
-from distmmf.linalg.iterative import Product, minimal_residual
-from distmmf.linalg.operands import as_rows, require_finite_shift
-from distmmf.linalg.streaming import as_one_step, multiplier, run_on_matrix
+from distmmf.linalg.linear_solver import BYTES_PER_ENTRY
+from distmmf.linalg.operands import as_real_rows, require_finite_shift
+from distmmf.linalg.streaming import as_one_step, run_on_matrix
 from distmmf.mmf.engine.options import Options
-from distmmf.sources import Source, ensure_symmetric, open_matrix
+from distmmf.sources import Source, open_matrix
+from distmmf.sources.symmetry import Symmetrize
+from distmmf.store.folder import Location
 
 if TYPE_CHECKING:
     from distributed import Client
+
+_MOST_COLUMNS_AT_ONCE = 512
+# The residual that the iteration carries along differs from the true one by rounding.
+_MARGIN = 0.98
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +43,18 @@ class Solution:
     residual : float
         `‖b − (C + shift I) x‖ / ‖b‖`, from a last product with the matrix itself; the largest over the columns.
     steps : int
-        The iterations taken, each one product with the matrix.
+        The iterations that gave `x`, each one product with the matrix.
+    passes : int
+        All products with the matrix: also those that checked it and `x`, and tried weaker preconditioners.
+    method : str
+        The preconditioner that was used.
     """
 
     x: Any
     residual: float
     steps: int
+    passes: int
+    method: str
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.x, dtype, copy=copy)
@@ -58,13 +72,13 @@ def solve(
     core_size: int = DEFAULT_CORE_SIZE,
     refine: int = 0,
     seed: int = 0,
-    symmetrize: bool = False,
+    symmetrize: Symmetrize = False,
     memory_limit: str | int | None = None,
-    scratch: str | PathLike[str] | None = None,
+    scratch: Location | None = None,
     client: Client | None = None,
     **file_options: Any,
 ) -> Solution:
-    """Solve the *true* system `(C + shift I) x = b` by MINRES, preconditioned with an MMF.
+    """Solve the *true* system `(C + shift I) x = b` by MINRES, with as good a preconditioner as pays.
 
     The matrix may be indefinite. `Factorization.solve`, by contrast, solves only the approximation.
 
@@ -73,13 +87,13 @@ def solve(
     source : matrix
         In any form that `factorize` takes. A sparse one stays sparse.
     b : (m,) or (m, n) array
-        All columns share each pass over the matrix. A pandas object is matched to the matrix's labels.
+        The columns share each pass over the matrix. A pandas object is matched to the matrix's rows by its index.
     shift : float
         Added to the diagonal.
     rtol : float
         The relative residual to reach.
     max_steps : int
-        The most iterations to take.
+        The most iterations to take with one preconditioner.
     preconditioner : LinearOperator, optional
         A positive definite one to use, such as `distmmf.preconditioner` gave earlier, instead of building it.
     order, core_size, refine, seed, symmetrize, memory_limit, scratch, client, **file_options
@@ -93,65 +107,102 @@ def solve(
     ------
     NotAccurateEnoughError
         If `rtol` is not reached. The message gives the residual that was.
+
+    Examples
+    --------
+    >>> import distmmf
+    >>> distmmf.solve([[2, 1], [1, 2]], [4, 5]).x.round(6)
+    array([1., 2.])
     """
     opened = open_matrix(source, **file_options)
-    given, relabel = as_rows(b, opened.shape[0], opened.row_labels)
+    rows, as_given = as_real_rows(b, opened.shape[0], opened.row_labels, "right-hand side")
     require_finite_shift(shift)
+    require_tolerance(rtol)
+    require_count("max_steps", max_steps)
     options = Options(order, core_size, refine=refine, seed=seed)
-    if given.dtype.kind == "c":
-        raise InputError("The right-hand side is complex; give its two parts as two columns.")
-    if not np.isfinite(given).all():
-        raise InputError(
-            f"The right-hand side has NaN or infinity in row {np.argwhere(~np.isfinite(given))[0, 0]}."
-        )
-    if not 0 < rtol < 1:
-        raise InputError(f"rtol must lie between 0 and 1, not {rtol}.")
-    if not isinstance(max_steps, Integral) or max_steps < 1:
-        raise InputError(f"max_steps must be a whole number from 1 up, not {max_steps}.")
     if preconditioner is not None and preconditioner.shape != opened.shape:
         raise InputError(
             f"The preconditioner's shape is {preconditioner.shape}, but the matrix's is {opened.shape}."
         )
 
     def body(prepared: Source, job: Job) -> Solution:
-        symmetric, inverse = ensure_symmetric(prepared, job, symmetrize), preconditioner
-        if inverse is None:
-            inverse = build_preconditioner(symmetric, job, shift, options)
-        multiply = multiplier(symmetric, job, "Solving")
-        columns = given.reshape(len(given), -1).astype(np.float64)
+        matrix = Matrix.checked(prepared, job, symmetrize, seed)
+        solver = _Solver(matrix, shift, rtol, max_steps, options, preconditioner and _Given(preconditioner))
         with as_one_step("Solving"):
-            x, residual, steps = _iterate(
-                lambda x: multiply(x) + shift * x, inverse.dot, columns, rtol, max_steps
-            )
-        return Solution(relabel(x.reshape(given.shape)), residual, steps)
+            x = solver.solve(rows)
+        method = solver.inverse.method if solver.inverse else "none"
+        return Solution(x, solver.residual, solver.steps, matrix.multiply.passes, method)
 
-    return run_on_matrix(body, opened, client=client, memory_limit=memory_limit, scratch=scratch)
+    found = run_on_matrix(body, opened, client=client, memory_limit=memory_limit, scratch=scratch)
+    return replace(found, x=as_given(found.x))
 
 
-def _iterate(
-    multiply: Product, precondition: Product, b: np.ndarray, rtol: float, max_steps: int
-) -> tuple[np.ndarray, float, int]:
-    """The residual that MINRES carries along drifts from the true one, so it starts again from that."""
-    largest = np.abs(b).max(axis=0)
-    largest[largest == 0] = 1
-    b = b / largest
-    norms = np.maximum(np.linalg.norm(b, axis=0), 1)
-    x, remainder, steps = np.zeros_like(b), b, 0
-    best = np.inf
-    while not (residual := float((np.linalg.norm(remainder, axis=0) / norms).max(initial=0))) <= rtol:
-        if steps >= max_steps or not residual < best / 2:
-            cause = "the system may be singular, or too ill-conditioned for that rtol; give a shift or a larger rtol"
-            if steps >= max_steps:
-                cause = "unless the system is singular, allow more steps or raise the order or the core size"
-            reached = f"{min(best, residual):.3g} in {steps} steps"
-            raise NotAccurateEnoughError(
-                f"The relative residual came down to {reached}, not to {rtol:g}: {cause}."
-            )
-        best = residual
+class _Given:
+    """A user's preconditioner."""
+
+    def __init__(self, operator: LinearOperator) -> None:
+        self._operator, self.method = operator, getattr(operator, "method", "given")
+
+    def solve(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(self._operator @ x.T, np.float64).T
+
+
+@dataclass
+class _Solver:
+    """Solves for batches of right-hand sides. The first batch chooses the preconditioner."""
+
+    matrix: Matrix
+    shift: float
+    rtol: float
+    max_steps: int
+    options: Options
+    inverse: Inverse | None
+    residual: float = 0.0
+    steps: int = 0
+
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        x, largest = np.zeros_like(b), np.abs(b).max(axis=1)
+        nonzero = np.flatnonzero(largest)
+        most = min(_MOST_COLUMNS_AT_ONCE, max(1, self.matrix.memory // (BYTES_PER_ENTRY * self.matrix.size)))
+        batches = -(-len(nonzero) // most)
+        for batch in np.array_split(nonzero, batches) if batches else ():
+            scale = largest[batch, None]
+            x[batch] = scale * self._solve_batch(b[batch] / scale, batches)
+        return x
+
+    def _solve_batch(self, b: np.ndarray, batches: int) -> np.ndarray:
+        """The residual that MINRES carries along drifts from the true one, so it starts again from that."""
+        norms = np.linalg.norm(b, axis=1)
+        x, remainder, steps, best = np.zeros_like(b), b, 0, 1.0
+        while True:
+            race = self._race(remainder, _MARGIN * self.rtol * norms, self.max_steps - steps, batches)
+            with np.errstate(all="ignore"):
+                x, steps = x + race.solutions, steps + race.steps
+                remainder = b - self.matrix.multiply(x) - self.shift * x
+                residual = float((np.linalg.norm(remainder, axis=1) / norms).max())
+            if residual <= self.rtol:
+                self.residual, self.steps = max(self.residual, residual), max(self.steps, steps)
+                return x
+            if steps >= self.max_steps or not residual < best / 2:
+                raise self._failure(min(best, residual), steps)
+            best = residual
+
+    def _race(self, b: np.ndarray, goals: np.ndarray, most_steps: int, batches: int) -> Race:
+        begin = partial(Race, self.matrix, self.shift, b, goals, most_steps)
         with np.errstate(all="ignore"):
-            correction, taken = minimal_residual(
-                multiply, precondition, remainder, rtol * norms / 2, max_steps - steps
-            )
-            x, steps = x + correction, steps + taken
-            remainder = b - multiply(x)
-    return x * largest, residual, steps
+            if self.inverse is None:
+                race = Ladder(self.matrix, self.shift, self.options).climb(begin, len(b), batches)
+            else:
+                (race := begin([self.inverse])).finish(np.inf)
+        self.inverse = race.winner
+        return race
+
+    def _failure(self, residual: float, steps: int) -> NotAccurateEnoughError:
+        cause = (
+            "the system may be singular, or too ill-conditioned for that rtol; give a shift or a larger rtol"
+        )
+        if steps >= self.max_steps:
+            cause = "unless the system is singular, allow more steps or give a larger shift"
+        return NotAccurateEnoughError(
+            f"The relative residual came down to {residual:.3g} in {steps} steps, not to {self.rtol:g}: {cause}."
+        )

@@ -24,6 +24,22 @@ class LowRank(NamedTuple):
         return LowRank(self.vectors[:, :rank], self.values[:rank])
 
 
+class Spikes(NamedTuple):
+    """`factor @ diag(signs) @ factor.T`: the part of a spectrum that stands out from the rest."""
+
+    factor: np.ndarray
+    signs: np.ndarray
+
+    @classmethod
+    def above(cls, level: float, approximation: LowRank) -> Spikes:
+        """Taking the eigenvalues down to a level, not to zero, leaves a remainder that is far from singular."""
+        heights = np.sqrt(np.maximum(np.abs(approximation.values) - level, 0))
+        return cls(approximation.vectors * heights, np.sign(approximation.values))
+
+    def diagonal(self) -> np.ndarray:
+        return np.einsum("ij,ij,j->i", self.factor, self.factor, self.signs)
+
+
 def nystrom(images: np.ndarray, random: Any, rank: int) -> LowRank:
     """The leading eigenpairs of `Y (WᵀY)⁺ Yᵀ`, which approximates the symmetric `C` of which `Y = CW`.
 

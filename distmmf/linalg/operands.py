@@ -50,10 +50,17 @@ def as_rows(
 ) -> tuple[np.ndarray, Callable[[np.ndarray], Any]]:
     """A (size,) or (size, n) array in the matrix's row order, and a function that labels a result likewise."""
     if _is_xarray(values) and values.ndim in (1, 2):
+        if values.dims[0] not in values.coords:
+            # An axis without a coordinate has no index to match.
+            values = (
+                values
+                if labels is None or len(values) != size
+                else values.assign_coords({values.dims[0]: labels})
+            )
         array, relabel = as_rows(values.to_pandas(), size, labels)
         return array, lambda result: type(values)(relabel(result), dims=values.dims)
-    if is_pandas(values) and labels is not None and len(values) == size:
-        values = _in_label_order(values, labels)
+    if is_pandas(values) and len(values) == size:
+        values = _in_row_order(values) if labels is None else _in_label_order(values, labels)
     array = values.toarray() if issparse(values) else np.asarray(values)
     if array.ndim not in (1, 2) or len(array) != size:
         raise InputError(f"Expected a vector or block of {size} rows, but its shape is {array.shape}.")
@@ -65,6 +72,26 @@ def as_rows(
     return array, lambda result: type(values)(result, index=values.index, **naming)
 
 
+def as_real_rows(
+    values: Any, size: int, labels: np.ndarray | None, name: str
+) -> tuple[np.ndarray, Callable[[np.ndarray], Any]]:
+    """Finite vectors as the (n, size) rows of a float64 array, and a function that gives such rows their form."""
+    array, relabel = as_rows(values, size, labels)
+    if array.dtype.kind == "c":
+        raise InputError(f"The {name} is complex; give its two parts as two columns.")
+    if not np.isfinite(array).all():
+        raise InputError(f"The {name} has NaN or infinity in row {np.argwhere(~np.isfinite(array))[0, 0]}.")
+    rows = np.ascontiguousarray(np.atleast_2d(array.T), np.float64)
+    return rows, lambda result: relabel(result.T.reshape(array.shape))
+
+
+def _in_row_order(values: Any) -> Any:
+    """Rows without labels are known by their numbers. Any other index has nothing to match, and goes by position."""
+    numbers = values.index.map(str)
+    places = numbers.get_indexer(np.arange(len(values)).astype(str)) if numbers.is_unique else [-1]
+    return values if min(places) < 0 else values.iloc[places]
+
+
 def _in_label_order(values: Any, labels: np.ndarray) -> Any:
     import pandas as pd
 
@@ -74,12 +101,11 @@ def _in_label_order(values: Any, labels: np.ndarray) -> Any:
         return values
     if given.is_unique and wanted.is_unique and wanted.isin(given).all():
         return values.iloc[given.get_indexer(wanted)]
-    if values.index.equals(pd.RangeIndex(len(labels))):
-        return values.set_axis(labels)
     missing = wanted.difference(given)
     fault = f"lacks the label {missing[0]!r}" if len(missing) else "repeats labels, in another order"
     raise InputError(
-        f"The operand's index {fault}; index it as the matrix's rows are, or pass a plain array."
+        f"The operand's index {fault}; index it as the matrix's rows are, or pass a plain array "
+        "(`.to_numpy()`), which goes by position."
     )
 
 

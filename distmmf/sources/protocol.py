@@ -14,6 +14,7 @@ from distmmf.errors import InputError, TryAgainError
 if TYPE_CHECKING:
     import xarray
     from scipy.sparse import csr_array
+    from scipy.sparse.linalg import LinearOperator
 
     from distmmf.jobs.job import Job
     from distmmf.sources.recipe import Recipe
@@ -75,6 +76,8 @@ class Source(ABC):
     """Whether `read_sparse` costs only the nonzeros."""
     is_symmetric: bool = False
     """Whether it is symmetric by construction. Blocks on or below the diagonal are then the cheapest to read."""
+    operator: LinearOperator | None = None
+    """The matrix as an operator in memory, where its products cost far less than reading its entries."""
     is_laplacian: bool = False
     """Whether it is a graph's Laplacian, of which the smallest eigenvalues matter most."""
     is_lazy: bool = False

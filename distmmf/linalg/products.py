@@ -1,0 +1,184 @@
+"""Products of a source with vectors, in float64, by the cheapest route that the source allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from distmmf.errors import InputError
+from distmmf.jobs.job import Job
+from distmmf.kernels.products import add_products
+from distmmf.linalg.linear_solver import Product
+from distmmf.runtime import workspace
+from distmmf.sources import Source, describe_entry
+from distmmf.sources.arrays import ArraySource
+from distmmf.sources.passes import Strip, StripPasses
+from distmmf.sources.protocol import spans
+from distmmf.sources.sparse import SparseRows, in_memory
+from distmmf.sources.staging import BLOCK_BYTES, copy_to_scratch, preferred_width
+from distmmf.sources.views import Transposed
+
+# Up to these sizes, a product on the driver takes less time than a round trip to the workers.
+DRIVER_ENTRIES = 2**22
+_DRIVER_NONZEROS = 2**24
+_HELD_BYTES = 2**30
+_TALLEST_CHUNK = 4096
+_MOST_VECTORS_WITHOUT_BLAS = 12
+_CONVERTED_ROWS = 256
+
+# Rough nanoseconds of one core. Only their ratios matter, and no clock is read, so that runs repeat exactly.
+FLOP_COST = 0.012
+ENTRY_COST = 0.3
+_NONZERO_COST = 0.7
+
+
+class Multiplier:
+    """Called with rows `x` (n, columns), it gives `x Cᵀ` (n, rows) for a prepared source `C`.
+
+    Rows stay rows: a matrix that is symmetric only within rounding is not taken for its transpose.
+
+    Attributes
+    ----------
+    passes : int
+        How often it has been called.
+    """
+
+    def __init__(self, source: Source, job: Job, label: str = "Multiplying", repeats: bool = True) -> None:
+        """Unless it `repeats`, nothing is copied for the sake of later products."""
+        self._source, self._job, self._label, self._repeats = source, job, label, repeats
+        self.passes = 0
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        self.passes += 1
+        return self._route(x)
+
+    def cost(self, vectors: int) -> float:
+        """What a product with this many vectors costs."""
+        source = self._source
+        if source.operator is not None:
+            return vectors * ENTRY_COST * source.nbytes
+        if isinstance(source, SparseRows):
+            return vectors * _NONZERO_COST * source.nnz
+        entries = source.shape[0] * source.shape[1]
+        if (factor := source.factor()) is not None and entries > DRIVER_ENTRIES:
+            entries = 2 * factor.shape[0] * factor.shape[1]
+        return entries * (ENTRY_COST + 2 * FLOP_COST * vectors)
+
+    @cached_property
+    def readable(self) -> Source:
+        """The source in the form that is cheapest to read again and again."""
+        source, runner = self._source, self._job.runner
+        if isinstance(source, SparseRows):
+            return in_memory(source) if source.nnz <= _DRIVER_NONZEROS else source
+        is_small = source.shape[0] * source.shape[1] <= DRIVER_ENTRIES
+        if not is_small and (not self._repeats or _array_of(source) is not None):
+            return source
+        if is_small or (runner.in_process and source.nbytes <= min(_HELD_BYTES, runner.memory // 4)):
+            return _held(source, self._job, is_small)
+        if source.chunks[0] > _TALLEST_CHUNK and not source.reads_part_of_a_chunk:
+            self._job.require_scratch(source.nbytes)
+            return copy_to_scratch(source, self._job)
+        return source
+
+    @cached_property
+    def _route(self) -> Product:
+        source, job = self._source, self._job
+        if (operator := source.operator) is not None:
+            return lambda x: (operator @ x.T).T
+        is_small = source.shape[0] * source.shape[1] <= DRIVER_ENTRIES
+        if (factor := source.factor()) is not None and not is_small:
+            outer = Multiplier(factor, job, self._label, self._repeats)
+            inner = Multiplier(Transposed(outer.readable), job, self._label, self._repeats)
+            return lambda x: outer(inner(x))
+        source = self.readable
+        if isinstance(source, SparseRows) and source.nnz <= _DRIVER_NONZEROS:
+            matrix = in_memory(source).matrix
+            _require_finite(source, matrix, 0, 0)
+            return lambda x: (matrix @ x[0])[None] if len(x) == 1 else (matrix @ x.T).T
+        if is_small:
+            array = source.read(slice(None), slice(None)).astype(np.float64, copy=False)
+            _require_finite(source, array, 0, 0)
+            return lambda x: x @ array.T
+        passes = row_strips(source, job)
+        return lambda x: np.hstack(passes.map(self._label, _multiply_strip, np.ascontiguousarray(x)))
+
+
+def row_strips(source: Source, job: Job) -> StripPasses:
+    """Passes over strips of rows. They are lower where chunks are so wide that a tile would be large."""
+    if source.is_sparse:
+        return StripPasses(job, source, length=-(-source.shape[0] // (4 * job.runner.slots)))
+    affordable = max(1, BLOCK_BYTES // (source.chunks[1] * source.dtype.itemsize))
+    return StripPasses(job, source, length=min(preferred_width(source.shape[0]), affordable))
+
+
+def tiles_of(strip: Strip, start: int = 0, stop: int | None = None) -> Iterator[tuple[slice, np.ndarray]]:
+    """`strip.tiles`, but the whole rows of an array in memory are not copied."""
+    array = _array_of(strip.source)
+    if array is not None and start == 0:
+        return iter([(slice(0, array.shape[1]), array[strip.span])])
+    return strip.tiles(start, stop)
+
+
+def _array_of(source: Source) -> np.ndarray | None:
+    is_plain = isinstance(source, ArraySource) and source.array.dtype == source.dtype
+    return source.array if is_plain and source.array.flags.c_contiguous else None  # type: ignore[attr-defined]
+
+
+def _held(source: Source, job: Job, is_small: bool) -> Source:
+    array = np.empty(source.shape, source.dtype)
+    if is_small:
+        source.read(slice(None), slice(None), array)
+    else:
+        row_strips(source, job).map("Reading", _read_into, array)
+    return ArraySource(array, source.name).replace(
+        row_labels=source.row_labels, column_labels=source.column_labels
+    )
+
+
+def _read_into(strip: Strip, array: np.ndarray) -> None:
+    strip.source.read(strip.span, slice(None), array[strip.span])
+
+
+def _multiply_strip(strip: Strip, x: np.ndarray) -> np.ndarray:
+    source, top = strip.source, strip.span.start
+    if source.is_sparse:
+        rows = source.read_sparse(strip.span)
+        _require_finite(source, rows, top, 0)
+        return (rows @ x.T).T
+    product = np.zeros((len(x), strip.span.stop - top))
+    for part, tile in tiles_of(strip):
+        with np.errstate(invalid="ignore"):
+            _add_products(tile, x, part.start, product)
+        if not np.isfinite(product).all():
+            _require_finite(source, tile, top, part.start)
+    return product
+
+
+def _add_products(tile: np.ndarray, x: np.ndarray, left: int, product: np.ndarray) -> None:
+    if len(x) <= _MOST_VECTORS_WITHOUT_BLAS:
+        add_products(tile, x, left, product)
+    elif tile.dtype == np.float64:
+        product += x[:, left : left + tile.shape[1]] @ tile.T
+    else:
+        # Sums in float32 would be wrong in the seventh digit, so each piece is widened while it is in cache.
+        side = max(_CONVERTED_ROWS, min(len(x), 1024))
+        room = workspace((side, side), np.float64)
+        for rows in spans(len(tile), side):
+            for columns in spans(tile.shape[1], side):
+                piece = room[: rows.stop - rows.start, : columns.stop - columns.start]
+                piece[...] = tile[rows, columns]
+                product[:, rows] += x[:, left + columns.start : left + columns.stop] @ piece.T
+
+
+def _require_finite(source: Source, block: np.ndarray | csr_array, top: int, left: int) -> None:
+    if np.isfinite(block if isinstance(block, np.ndarray) else block.data).all():
+        return
+    if isinstance(block, np.ndarray):
+        row, column = divmod(int(np.isfinite(block).argmin()), block.shape[1])
+    else:
+        row, column = (int(axis[np.isfinite(block.data).argmin()]) for axis in block.tocoo().coords)
+    place = describe_entry(source, top + row, left + column)
+    raise InputError(f"{source.name} has {block[row, column]} at {place}; entries must be finite")
