@@ -43,6 +43,7 @@ _MOST_PROBES_AT_ONCE, _MOST_PROBES = 512, 100_000
 # a mean square of 1, so residuals this small in all probes show that there is no such eigenvalue.
 _RESIDUAL_THAT_PROVES_DEFINITE = 0.1
 _LEAST_EIGENVALUE = 1e-10
+_ROUNDING_PER_ROW = 1e-12
 
 
 @dataclass(frozen=True)
@@ -222,7 +223,8 @@ class _Quadrature:
     def _error(self) -> float:
         if self._is_exact:
             return 0.0
-        return hypot(self._samples.std(ddof=1) / sqrt(len(self._samples)), self._biases.mean())
+        scatter = self._samples.std(ddof=1) / sqrt(len(self._samples))
+        return hypot(scatter, self._biases.mean(), _ROUNDING_PER_ROW * self._matrix.size)
 
     def _probes_wanted(self) -> int:
         done = len(self._samples)

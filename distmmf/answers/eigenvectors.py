@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("distmmf")
 
+DEFAULT_COUNT = 10
 MOST_PASSES = 1000
 _SKETCH_COLUMNS = 512
 _INNER_STEPS = 60
@@ -73,7 +74,7 @@ class Eigenpairs:
 
 def eigenpairs(
     source: Any,
-    count: int = 10,
+    count: int | None = None,
     *,
     smallest: bool | None = None,
     center: bool = False,
@@ -93,8 +94,8 @@ def eigenpairs(
     ----------
     source : matrix
         In any form that `factorize` takes. A sparse one stays sparse.
-    count : int
-        How many.
+    count : int, optional
+        How many; by default 10, or all of a smaller matrix's.
     smallest : bool, optional
         Give the smallest. By default, only for what `distmmf.laplacian` gives.
     center : bool
@@ -125,6 +126,7 @@ def eigenpairs(
     (array([3.]), [[0.707], [0.707]])
     """
     opened = open_matrix(source, **file_options)
+    count = min(DEFAULT_COUNT, opened.shape[0]) if count is None else count
     require_count("count", count, opened.shape[0])
     require_count("max_passes", max_passes)
     require_tolerance(rtol)

@@ -3,35 +3,39 @@
 from __future__ import annotations
 
 import logging
-from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from distmmf.answers.eigenvectors import MOST_PASSES, find_eigenpairs, precision_of, starts_from_sketch
+from distmmf.answers.matrix import Matrix, require_count
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
+from distmmf.jobs.records import Arrays
 from distmmf.linalg.eigensolver import Eigensolver
-from distmmf.linalg.streaming import as_one_step, multiplier, run_on_matrix
-from distmmf.mmf.refine.residual import Basis, missed_by_column, pass_under, unit_scale
+from distmmf.linalg.streaming import Stream, run_on_matrix
+from distmmf.mmf.graph.hierarchy import hierarchy
+from distmmf.mmf.refine.residual import Basis, missed_by_column, tile_bytes, unit_scale
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.mmf.result.opening import as_mmf
-from distmmf.runtime import require_memory
-from distmmf.runtime.memory import machine_memory
 from distmmf.sources import Source, ensure_symmetric, open_matrix
+from distmmf.sources.symmetry import Symmetrize
 
 if TYPE_CHECKING:
     from distributed import Client
 
 logger = logging.getLogger("distmmf")
 
+_LEVERAGE_RESIDUAL = 1e-9
+
 
 def scores(
     factorization: Factorization | str | PathLike[str],
     source: Any,
     *,
-    symmetrize: bool = False,
+    symmetrize: Symmetrize = False,
     memory_limit: str | int | None = None,
     scratch: str | PathLike[str] | None = None,
     client: Client | None = None,
@@ -58,13 +62,18 @@ def scores(
 
     def body(prepared: Source, job: Job) -> np.ndarray:
         if symmetrize:
-            prepared = ensure_symmetric(prepared, job, True)
+            prepared = ensure_symmetric(prepared, job, symmetrize)
         scale = unit_scale(f.norm)
         levels = Basis(np.array(f.tuples), np.array(f.rotations), f.shape[0], scale)
         diagonal = np.zeros(f.shape[0])
         diagonal[f.tuples[:, 0]] = f.wavelet_diagonal * scale
-        over_matrix = pass_under(f, prepared, job, f.core_size)
-        (squares,) = over_matrix("Scoring", missed_by_column, levels, diagonal, f.core * scale)
+        # Sparse columns that are close in the hierarchy meet the same few levels.
+        stream = Stream(
+            prepared, job, tile_bytes(f.shape[0], f.order, f.core_size), lambda: hierarchy(f).order
+        )
+        squares = np.empty(f.shape[0])
+        for part in stream.map("Scoring", _own_squares, levels, diagonal, f.core * scale):
+            squares[part["numbers"]] = part["squares"]
         error = np.sqrt(squares.sum()) / (f.norm * scale or 1)
         floor = 1e-3 if prepared.dtype == np.float32 else 1e-6
         if not abs(error - f.relative_error) <= 0.01 * f.relative_error + floor:
@@ -78,6 +87,10 @@ def scores(
 
     values = run_on_matrix(body, opened, client=client, memory_limit=memory_limit, scratch=scratch)
     return pd.Series(values, opened.row_labels if f.labels is None else f.labels, name="mmf_score")
+
+
+def _own_squares(numbers: np.ndarray, columns: Any, *approximation: Any) -> Arrays:
+    return {"numbers": numbers, "squares": missed_by_column(numbers, columns, *approximation)[0][numbers]}
 
 
 def require_same_rows(f: Factorization, source: Source) -> None:
@@ -103,7 +116,7 @@ def leverage_scores(
     rank: int = 10,
     *,
     seed: int = 0,
-    symmetrize: bool = False,
+    symmetrize: Symmetrize = False,
     memory_limit: str | int | None = None,
     scratch: str | PathLike[str] | None = None,
     client: Client | None = None,
@@ -130,15 +143,11 @@ def leverage_scores(
     opened = open_matrix(source, **file_options)
     size = opened.shape[0]
     require_count("rank", rank, size)
-    solver = Eigensolver(size, rank, "magnitude", float(np.finfo(opened.dtype).eps))
-    require_memory(solver.nbytes, machine_memory(), f"Leverage at rank {rank}", "lower the rank")
+    solver = Eigensolver(size, rank, "magnitude", precision_of(opened))
 
     def body(prepared: Source, job: Job) -> np.ndarray:
-        multiply = multiplier(ensure_symmetric(prepared, job, symmetrize), job, "Finding eigenvectors")
-        with as_one_step("Finding eigenvectors"):
-            space = solver.start(seed)
-            while space.residual > 1e-9 and len(space.trial):
-                space = solver.advance(space, multiply(space.trial.T).T)
+        matrix = Matrix.checked(prepared, job, symmetrize, seed, starts_from_sketch(prepared, solver))
+        space = find_eigenpairs(matrix, solver, _LEVERAGE_RESIDUAL, MOST_PASSES)
         values, vectors = space.values, space.vectors(rank).T
         sizes, rounding = np.abs(values), 8 * np.finfo(prepared.dtype).eps * abs(values[0])
         nonzero = sizes[:rank] > rounding
@@ -188,10 +197,3 @@ def pick_features(scores: Any, count: int, *, sample: bool = False, seed: int = 
     # A race of exponential clocks gives the same order as successive draws. Zero scores come last, at random.
     clocks = np.random.default_rng(seed).exponential(size=len(values))
     return series.index.to_numpy()[np.lexsort((clocks, -values / clocks))[:count]]
-
-
-def require_count(name: str, count: int, most: int) -> None:
-    if not isinstance(count, Integral) or not 1 <= count <= most:
-        raise InputError(
-            f"The {name} must be a whole number from 1 to {most:,}, the number of rows, not {count}."
-        )

@@ -46,5 +46,5 @@ def _may_overwrite() -> bool:
 
 
 def _inputs() -> list[str]:
-    given = map(click.get_current_context().params.get, ("source", "rhs", "labels"))
+    given = map(click.get_current_context().params.get, ("source", "rhs", "vectors", "labels"))
     return [name for name in given if isinstance(name, str)]

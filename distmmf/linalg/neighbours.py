@@ -91,7 +91,7 @@ def _choose(strip: Strip, weights: np.ndarray, turns: np.ndarray, count: int) ->
     strengths, columns = np.zeros((len(own), count), weights.dtype), np.repeat(own, count, axis=1)
     # In sorted data the strongest entries lie near the diagonal. Starting there keeps the others out of the heaps.
     start = top - top % strip.source.chunks[1]
-    for part, tile in chain(strip.tiles(start), strip.tiles(0, start)):
+    for part, tile in chain(tiles_of(strip, start), tiles_of(strip, 0, start)):
         keep_strongest(tile, top, part.start, weights, turns, strengths, columns)
     return {"chosen": np.hstack([np.take_along_axis(columns, strengths.argsort(axis=1), axis=1), own])}
 
@@ -105,6 +105,7 @@ def _gather(strip: Strip, members: np.ndarray) -> Arrays:
         np.zeros(len(places), np.int32),
         np.zeros((len(places), members.shape[1]), strip.source.dtype),
     )
-    for part, tile in tiles_of(strip, stop=strip.span.stop):
+    stop = min(len(members), strip.span.stop + -strip.span.stop % strip.source.chunks[1])
+    for part, tile in tiles_of(strip, 0, stop):
         gather_entries(tile, strip.span.start, part.start, members, places, done, entries)
     return {"places": places, "entries": entries}

@@ -26,8 +26,10 @@ DRIVER_ENTRIES = 2**22
 _DRIVER_NONZEROS = 2**24
 _HELD_BYTES = 2**30
 _TALLEST_CHUNK = 4096
-_MOST_VECTORS_WITHOUT_BLAS = 12
+_MOST_VECTORS_WITHOUT_BLAS = 64
 _CONVERTED_ROWS = 256
+# Most chunks then make a tile by themselves, and are read in place.
+_TILE_BYTES = 2**21
 
 # Rough nanoseconds of one core. Only their ratios matter, and no clock is read, so that runs repeat exactly.
 FLOP_COST = 0.012
@@ -74,11 +76,12 @@ class Multiplier:
         if isinstance(source, SparseRows):
             return in_memory(source) if source.nnz <= _DRIVER_NONZEROS else source
         is_small = source.shape[0] * source.shape[1] <= DRIVER_ENTRIES
-        if not is_small and (not self._repeats or _array_of(source) is not None):
+        is_cheap_to_read = source.reads_part_of_a_chunk or _array_of(source) is not None
+        if not is_small and (is_cheap_to_read or not self._repeats):
             return source
         if is_small or (runner.in_process and source.nbytes <= min(_HELD_BYTES, runner.memory // 4)):
             return _held(source, self._job, is_small)
-        if source.chunks[0] > _TALLEST_CHUNK and not source.reads_part_of_a_chunk:
+        if source.chunks[0] > _TALLEST_CHUNK:
             self._job.require_scratch(source.nbytes)
             return copy_to_scratch(source, self._job)
         return source
@@ -117,14 +120,19 @@ def row_strips(source: Source, job: Job) -> StripPasses:
 def tiles_of(strip: Strip, start: int = 0, stop: int | None = None) -> Iterator[tuple[slice, np.ndarray]]:
     """`strip.tiles`, but the whole rows of an array in memory are not copied."""
     array = _array_of(strip.source)
-    if array is not None and start == 0:
+    if array is not None and start == 0 and stop is None:
         return iter([(slice(0, array.shape[1]), array[strip.span])])
-    return strip.tiles(start, stop)
+    return strip.tiles(start, stop, _TILE_BYTES)
 
 
 def _array_of(source: Source) -> np.ndarray | None:
-    is_plain = isinstance(source, ArraySource) and source.array.dtype == source.dtype
-    return source.array if is_plain and source.array.flags.c_contiguous else None  # type: ignore[attr-defined]
+    if (
+        isinstance(source, ArraySource)
+        and source.array.dtype == source.dtype
+        and source.array.flags.c_contiguous
+    ):
+        return source.array
+    return None
 
 
 def _held(source: Source, job: Job, is_small: bool) -> Source:

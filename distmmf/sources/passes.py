@@ -69,11 +69,13 @@ class Strip:
         across = across or slice(0, self.source.shape[1 - self.axis])
         return read_reused(self.source, *((self.span, across) if self.axis == 0 else (across, self.span)))
 
-    def tiles(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[slice, np.ndarray]]:
-        """Each part from `start` to `stop` with its entries, in whole chunks of a few megabytes in all."""
+    def tiles(
+        self, start: int = 0, stop: int | None = None, nbytes: int = _TILE_BYTES
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each part from `start` to `stop` with its entries, in whole chunks of about `nbytes` in all."""
         chunk = self.source.chunks[1 - self.axis]
         line_bytes = (self.span.stop - self.span.start) * self.source.dtype.itemsize
-        width = chunk * max(1, _TILE_BYTES // (chunk * line_bytes))
+        width = chunk * max(1, nbytes // (chunk * line_bytes))
         for part in _cut(slice(start, self.source.shape[1 - self.axis] if stop is None else stop), width):
             yield part, self.read(part)
 

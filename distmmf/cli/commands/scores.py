@@ -19,6 +19,7 @@ from distmmf.cli.source_options import source_options
 
 if TYPE_CHECKING:
     from distmmf.sources import Source
+    from distmmf.sources.symmetry import Symmetrize
 
 SHOWN_ROWS = 10
 
@@ -55,24 +56,25 @@ def scores(
     by: str,
     sample: bool,
     seed: int,
-    symmetrize: bool,
+    symmetrize: Symmetrize,
     options: ClusterOptions,
     overwrite: bool,
     as_json: bool,
 ) -> None:
     """Score each row by what an MMF cannot explain of it.
 
-    STORE holds the factorization of SOURCE. The picked rows are printed; OUT, a CSV file, gets all scores.
+    STORE holds the factorization of SOURCE. The picked rows are printed; OUT, such as a CSV file, gets all scores.
     """
     import pandas as pd
 
     from distmmf.answers import scoring
+    from distmmf.answers.matrix import require_count
 
     size = source.shape[0]
     count = min(SHOWN_ROWS, size) if pick is None else pick
-    scoring.require_count("number to pick", count, size)
+    require_count("number to pick", count, size)
     if leverage is not None:
-        scoring.require_count("rank", leverage, size)
+        require_count("rank", leverage, size)
     elif by == "leverage":
         raise click.UsageError("--by leverage needs --leverage RANK")
     if out is not None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from distmmf.errors import InputError
+from distmmf.sources.symmetry import Symmetrize
 
 DEFAULT_ORDER = 4
 DEFAULT_CORE_SIZE = 64
@@ -26,7 +27,7 @@ class Options:
     initial_size: int | None = None
     refine: int = 0
     seed: int = 0
-    symmetrize: bool = False
+    symmetrize: Symmetrize = False
 
     def __post_init__(self) -> None:
         if self.core_size is not None and self.tolerance is not None:
