@@ -5,16 +5,16 @@ from __future__ import annotations
 import logging
 from functools import reduce
 from itertools import product
-from math import isnan, prod
+from math import isnan
 
 import numpy as np
 
-from distmmf.errors import InputError
+from distmmf.errors import DamagedStoreError, InputError
+from distmmf.sources.boxes import BoxSource
 from distmmf.sources.protocol import Source
-from distmmf.sources.readers.zarr_array import ZarrSource
+from distmmf.sources.readers.zarr_array import ZarrArray
 from distmmf.sources.views import ColumnsTaken, Decoded, Transposed
 
-_MOST_CHUNKS = 2**28
 _REMEDY = "finish writing it, or pass --allow-absent (allow_absent=True) if that is meant"
 
 logger = logging.getLogger("distmmf")
@@ -35,37 +35,39 @@ def check_absent_table_chunks(source: Source) -> int:
 
 
 def _check(source: Source, allow_absent: bool, is_matrix: bool) -> int:
-    array, decoders = source, []
-    while isinstance(array, ColumnsTaken | Decoded | Transposed):
-        is_matrix &= not isinstance(array, ColumnsTaken)
-        decoders += [array.decode] if isinstance(array, Decoded) else []
-        array = array.base
-    if not isinstance(array, ZarrSource):
+    stored, decoders = source, []
+    while isinstance(stored, ColumnsTaken | Decoded | Transposed):
+        is_matrix &= not isinstance(stored, ColumnsTaken)
+        decoders += [stored.decode] if isinstance(stored, Decoded) else []
+        stored = stored.base
+    if not (isinstance(stored, BoxSource) and isinstance(array := stored.reader, ZarrArray)):
         return 0
-    grid = [-(-size // chunk) for size, chunk in zip(array.grid_shape, array.chunk_shape, strict=True)]
-    cells = array.present_chunks()
-    count = prod(grid) - len(cells)
-    if not count:
+    present = array.present_chunks()
+    if not (count := present.size - int(present.sum())):
         return 0
-    summary = f"{count:,} of the {prod(grid):,} chunks of {source.name} are absent"
-    if prod(grid) > _MOST_CHUNKS:
-        raise InputError(f"{summary}; its header may be damaged")
-    fill = reduce(lambda value, decode: decode(value), reversed(decoders), array.fill_value)
-    if not (allow_absent or source.allow_absent or (isnan(fill) and not is_matrix)):
-        present = np.zeros(grid, bool)
-        present[tuple(cells.T)] = True
-        first = tuple(map(int, np.unravel_index(present.argmin(), grid)))
+    summary = f"{count:,} of the {present.size:,} chunks of {source.name} are absent"
+    fill = reduce(lambda value, decode: decode(value), reversed(decoders), float(array.fill_value))
+    if not (allow_absent or source.allow_absent):
+        first = tuple(map(int, np.unravel_index(present.argmin(), present.shape)))
         objection: str | None = f"first {first}, and would read as {fill:g}"
-        if is_matrix and fill == array.fill_value == 0:
-            objection = _matrix_objection(array, present)
+        if array.is_published:
+            objection = f"first {first}, though distmmf wrote them all"
+        elif is_matrix and fill == array.fill_value == 0:
+            objection = _matrix_objection(stored, present)
+        elif isnan(fill) and not is_matrix:
+            objection = None
         if objection:
-            raise InputError(f"{summary}, {objection}: {_REMEDY}")
+            # The next attempt must see whether the store has been completed.
+            array.forget_listing()
+            raise (DamagedStoreError if array.is_published else InputError)(
+                f"{summary}, {objection}: {_REMEDY}"
+            )
     logger.info("%s; they read as %g", summary, fill)
     return count
 
 
-def _matrix_objection(array: ZarrSource, present: np.ndarray) -> str | None:
-    size, (height, width) = array.shape[0], array.chunk_shape
+def _matrix_objection(array: BoxSource, present: np.ndarray) -> str | None:
+    size, (height, width) = array.shape[0], array.reader.chunks
     corners = np.union1d(np.arange(0, size, height), np.arange(0, size, width))
     on_diagonal = present[corners // height, corners // width]
     if not on_diagonal.all():
@@ -87,9 +89,9 @@ def _matrix_objection(array: ZarrSource, present: np.ndarray) -> str | None:
     return None
 
 
-def _is_one_triangle(array: ZarrSource, present: np.ndarray) -> bool:
+def _is_one_triangle(array: BoxSource, present: np.ndarray) -> bool:
     """Whether all chunks on one side of the diagonal are absent, and the first is zero on that side too."""
-    height, width = array.chunk_shape
+    height, width = array.reader.chunks
     tops, lefts = (np.argwhere(present) * (height, width)).T
     corner = slice(0, min(max(height, width), 1024))
     block = array.read(corner, corner)

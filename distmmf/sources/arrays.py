@@ -1,9 +1,12 @@
-"""Dense arrays: NumPy's, Dask's, and stored ones of any number of dimensions."""
+"""Dense arrays of any number of dimensions, seen as tables."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
 
 Box = tuple[slice, ...]
 
+IN_MEMORY_BYTES = 2**26
+"""Input up to this size is simply loaded."""
 _MOST_ENTRIES = 2**50
 
 
@@ -94,9 +99,14 @@ class GridSource(Source):
 
 
 class DaskSource(Source):
-    """A Dask array. A job computes it once, into scratch."""
+    """A Dask array, which a job computes once, on the job's own client, into scratch.
 
-    def __init__(self, array: Any, name: str, sample_axis: int = 0) -> None:
+    `folders` are those of the Zarr arrays that the graph reads, which would give zeros where they are not seen.
+    """
+
+    is_lazy = True
+
+    def __init__(self, array: Any, name: str, sample_axis: int = 0, folders: Sequence[str] = ()) -> None:
         import dask.array
 
         if np.isnan(array.shape).any():
@@ -104,7 +114,12 @@ class DaskSource(Source):
         self.name, self.shape = name, table_shape(array.shape, sample_axis, name)
         self.dtype, self.stored_dtype = working_dtype(array.dtype, name), array.dtype
         self.array = dask.array.moveaxis(array, sample_axis, 0).reshape(self.shape)
-        self.chunks, self.grid_shape = self.array.chunksize, array.shape
+        self.chunks, self.grid_shape, self._folders = self.array.chunksize, array.shape, folders
+
+    def mapped(self, change: Callable[[np.ndarray], None]) -> DaskSource:
+        """The array after a function has changed each block in place."""
+        changed = partial(_changed, change, self.dtype)
+        return self.replace(array=self.array.map_blocks(changed, meta=np.empty((0, 0), self.dtype)))
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
@@ -112,23 +127,37 @@ class DaskSource(Source):
         return out
 
     def fingerprint(self) -> str:
-        """By content, at the cost of a pass: Dask's own token does not change with the files behind a graph."""
-        import dask
-
-        blocks = self.array.to_delayed().ravel()
-        return digest(self.shape, dask.compute(*map(dask.delayed(_digest_block), blocks)))
+        """The graph's name. It does not change with the files behind the graph, so `prepare` confirms the values."""
+        return digest(self.array.name)
 
     def prepare(self, job: Job) -> Source:
         import dask
 
         block = block_shape(self.shape, self.chunks, self.dtype.itemsize)
-        staged = ScratchCopy(self, job, self.array.name, block)
+        copy = ScratchCopy(self, job, self.array.name, block).replace(is_lazy=False)
         values = self.array.rechunk(block).to_delayed().ravel()
-        target = dask.delayed(staged.replace(row_labels=None, column_labels=None), traverse=False)
-        write = dask.delayed(_write_block)
-        tasks = [write(target, *each) for each in zip(staged.blocks(), values, strict=True)]
-        dask.compute(*tasks, scheduler="threads" if job.runner.in_process else job.runner.client)
-        return staged
+        target = dask.delayed(copy.replace(row_labels=None, column_labels=None), traverse=False)
+        tasks = [
+            dask.delayed(_write_block)(target, *each) for each in zip(copy.blocks(), values, strict=True)
+        ]
+        self._require_folders(job)
+        with job.runner.timed("Computing the Dask array"):
+            digests = dask.compute(
+                *tasks, scheduler="threads" if job.runner.in_process else job.runner.client
+            )
+        # Workers may have joined meanwhile.
+        self._require_folders(job)
+        job.confirm_input(digest(self.shape, digests))
+        return copy
+
+    def _require_folders(self, job: Job) -> None:
+        unseen = partial(_first_unseen, self._folders)
+        for worker, folder in (job.runner.everywhere(unseen) if self._folders else {}).items():
+            if isinstance(folder, str):
+                raise InputError(
+                    f"the worker at {worker} cannot see {folder}, which {self.name} reads; every worker must see "
+                    "the input at the same path or URL"
+                )
 
 
 def dense_values(values: Any) -> np.ndarray:
@@ -138,9 +167,15 @@ def dense_values(values: Any) -> np.ndarray:
     return values.toarray() if hasattr(values, "toarray") else np.asarray(values)
 
 
-def _digest_block(values: Any) -> str:
-    return digest(dense_values(values))
+def _first_unseen(folders: Sequence[str]) -> str | None:
+    return next((folder for folder in folders if not any(Path(folder).glob("*"))), None)
 
 
-def _write_block(staged: ScratchCopy, block: Block, values: Any) -> None:
-    staged.write(block, dense_values(values))
+def _changed(change: Callable[[np.ndarray], None], dtype: np.dtype, block: Any) -> np.ndarray:
+    change(values := dense_values(block).astype(dtype))
+    return values
+
+
+def _write_block(copy: ScratchCopy, block: Block, values: Any) -> str:
+    copy.write(block, values := dense_values(values))
+    return digest(values)

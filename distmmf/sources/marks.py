@@ -22,7 +22,9 @@ def compare_marks(
     """Compare `Source.marks()` before and after an append. None if either is missing or the chunking differs."""
     if not old or not new or not np.array_equal(old["chunks"], new["chunks"]):
         return None
-    records = np.concatenate([np.c_[marks["cells"], marks["sizes"], marks["stamps"]] for marks in (old, new)])
+    # Stores of format 1 hold no change times.
+    fields = [key for key in ("cells", "sizes", "stamps", "change_times") if key in old and key in new]
+    records = np.concatenate([np.column_stack([marks[key] for key in fields]) for marks in (old, new)])
     distinct, counts = np.unique(records, axis=0, return_counts=True)
     starts = np.unique(distinct[counts == 1, :2], axis=0) * old["chunks"]
     starts = starts[(starts < old["shape"]).all(axis=1)]

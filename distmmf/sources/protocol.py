@@ -109,7 +109,7 @@ class Source(ABC):
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """A digest that changes when the entries do. It is taken afresh, without reading stored chunks."""
+        """A digest that changes when the entries do. It is taken afresh, and lists a store once."""
 
     def prepare(self, job: Job) -> Source:
         """Do whatever must happen once before the job's workers can read, and return what they should read."""
@@ -126,12 +126,8 @@ class Source(ABC):
         return None
 
     def marks(self) -> Marks | None:
-        """The size and modification mark of each stored chunk, where there are any; see `compare_marks`."""
+        """The marks of a store's chunks, as the latest fingerprint found them; see `compare_marks`."""
         return None
-
-    def stored(self) -> Source:
-        """The source beneath any wrappers that keep entries in their places."""
-        return self
 
     def replace(self, **attributes: Any) -> Self:
         """A shallow copy with these attributes changed."""

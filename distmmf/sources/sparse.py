@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
     from distmmf.jobs.job import Job
+    from distmmf.jobs.scratch import Scratch
 
-_STAGED_NONZEROS = 2**17
+_PIECE_ENTRIES = 2**17
+_PIECES_IN_A_STRIP = 16
 _MOST_ROWS_UNQUESTIONED = 2**24
 
 
@@ -109,22 +111,95 @@ class SparseSource(SparseRows):
         return digest(self.shape, self.dtype, self.matrix.data, self.matrix.indices, self.matrix.indptr)
 
     def prepare(self, job: Job) -> Source:
-        return self if job.runner.in_process or self.nbytes <= SENT_BYTES else StagedSparse(self, job)
+        if job.runner.in_process or self.nbytes <= SENT_BYTES:
+            return self
+        cuts = np.searchsorted(self.matrix.indptr, np.arange(0, self.nnz, _PIECE_ENTRIES))
+        copy = SparseCopy(self, job, np.union1d(cuts, [0, self.shape[0]]))
+        copy.write(0, self.matrix)
+        return copy
 
 
-class StagedSparse(SparseRows):
-    """A sparse matrix in scratch, in pieces with about equally many nonzeros."""
+class MirroredRows(SparseRows):
+    """The symmetric matrix of a sparse upper triangle."""
 
-    def __init__(self, source: SparseSource, job: Job) -> None:
-        self._describe_like(source)
-        self.nnz, self.chunks = source.nnz, (1, self.shape[1])
-        self._scratch, self._key = job.scratch, source.fingerprint()
-        cuts = np.searchsorted(source.matrix.indptr, np.arange(0, self.nnz, _STAGED_NONZEROS))
-        self._edges = np.union1d(cuts, [0, self.shape[0]])
-        for piece in range(len(self._edges) - 1):
-            rows = source.read_sparse(slice(*self._edges[piece : piece + 2]))
+    is_symmetric = True
+
+    def __init__(self, upper: SparseRows) -> None:
+        self._describe_like(upper)
+        self.nnz, self._upper = 2 * upper.nnz, upper
+        self._piece_rows = max(1, _PIECE_ENTRIES * self.shape[0] // max(self.nnz, 1))
+        self._strips = spans(self.shape[0], _PIECES_IN_A_STRIP * self._piece_rows)
+
+    def read_sparse(self, rows: slice) -> csr_array:
+        """This reads all rows above the wanted ones too, so a job prepares a copy."""
+        rows = clip(rows, self.shape[0])
+        return self._joined(rows, [self._above_diagonal(strip)[:, rows] for strip in self._strips_to(rows)])
+
+    def fingerprint(self) -> str:
+        return digest("mirrored", self._upper.fingerprint())
+
+    def prepare(self, job: Job) -> Source:
+        job.require_scratch(1.5 * self.nbytes)
+        copy = SparseCopy(self, job, np.r_[0 : self.shape[0] : self._piece_rows, self.shape[0]])
+        folder = f"input/{copy.fingerprint()}/upper"
+        job.step("cut-triangle", "Cutting the triangle", self._cut, self._strips, job.scratch, folder)
+        job.step("mirror", "Mirroring the triangle", self._mirror, self._strips, job.scratch, folder, copy)
+        return copy
+
+    def _strips_to(self, rows: slice) -> list[slice]:
+        return [strip for strip in self._strips if strip.start < rows.stop]
+
+    def _above_diagonal(self, rows: slice) -> csr_array:
+        from scipy.sparse import tril, triu
+
+        if tril(block := self._upper.read_sparse(rows), rows.start - 1).nnz:
+            raise InputError(f"{self.name} is damaged: it should hold one triangle, but has entries in both")
+        return triu(block, rows.start + 1, "csr")
+
+    def _joined(self, rows: slice, blocks: list[csr_array]) -> csr_array:
+        """Whole rows, from what each strip down to them holds in their columns."""
+        from scipy.sparse import vstack
+
+        upper = self._upper.read_sparse(rows)
+        if not blocks:
+            return upper
+        lower = vstack(blocks, format="csr").T.tocsr()
+        lower.resize(upper.shape)
+        return canonical(upper + lower, self.name)
+
+    def _cut(self, rows: slice, scratch: Scratch, folder: str) -> dict[str, np.ndarray]:
+        block = self._above_diagonal(rows).tocsc()
+        parts = {strip.start: block[:, strip].tocoo() for strip in self._strips if strip.start >= rows.start}
+        arrays = {str(left): np.c_[part.row, part.col, part.data] for left, part in parts.items()}
+        scratch.write(f"{folder}/{rows.start}", arrays)
+        return {}
+
+    def _mirror(self, rows: slice, scratch: Scratch, folder: str, copy: SparseCopy) -> dict[str, np.ndarray]:
+        from scipy.sparse import csr_array
+
+        blocks = []
+        for strip in self._strips_to(rows):
+            *places, values = scratch.read(f"{folder}/{strip.start}", str(rows.start)).T
+            shape = (strip.stop - strip.start, rows.stop - rows.start)
+            blocks.append(csr_array((values, np.array(places, np.int64)), shape))
+        copy.write(rows.start, self._joined(rows, blocks))
+        return {}
+
+
+class SparseCopy(SparseRows):
+    """A sparse matrix in scratch, with a file for the rows between each two `edges`."""
+
+    def __init__(self, like: SparseRows, job: Job, edges: np.ndarray) -> None:
+        self._describe_like(like)
+        self.nnz, self.chunks, self.is_symmetric = like.nnz, (1, self.shape[1]), like.is_symmetric
+        self._scratch, self._key, self._edges = job.scratch, like.fingerprint(), edges
+
+    def write(self, top: int, rows: csr_array) -> None:
+        """Store the rows from one edge to a later one."""
+        for piece in range(*np.searchsorted(self._edges, [top, top + rows.shape[0]])):
+            part = rows[slice(*self._edges[piece : piece + 2] - top)]
             self._scratch.write(
-                self._file(piece), {key: getattr(rows, key) for key in ("data", "indices", "indptr")}
+                self._file(piece), {key: getattr(part, key) for key in ("data", "indices", "indptr")}
             )
 
     def read_sparse(self, rows: slice) -> csr_array:
@@ -154,7 +229,7 @@ def in_memory(source: Source) -> SparseSource:
     strips = [source.read_sparse(rows) for rows in spans(source.shape[0], height)]
     result = SparseSource(vstack(strips, format="csr"), source.name)
     result._describe_like(source)
-    return result.replace(chunks=(1, 1))
+    return result.replace(chunks=(1, 1), is_symmetric=source.is_symmetric)
 
 
 def _canonical_rows(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, columns: int) -> csr_array:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from distmmf.sources.staging import BLOCK_BYTES, PANEL_WIDTH, read_reused
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
 
+_DECODED_ENTRIES = 2**17
 _MIRRORED_COLUMNS = 256
 
 
@@ -43,36 +46,47 @@ class View(Source):
         return base.chunks
 
 
-class Decoded(View):
-    """Stored values with their markers of gaps turned into NaN, and CF packing undone."""
+@dataclass(frozen=True)
+class Decoding:
+    """Turns the rows of a block of stored values, in place, into what they stand for."""
 
-    def __init__(
-        self, base: Source, missing: tuple[float, ...], scale: float = 1, offset: float = 0, wrap: int = 0
-    ) -> None:
-        """`wrap` is added to negative values: classic NetCDF keeps unsigned integers as signed ones."""
-        super().__init__(base, missing, scale, offset, wrap)
-        self.grid_shape = base.grid_shape
-        self.missing, self._scale, self._offset, self._wrap = missing, scale, offset, wrap
+    markers: tuple[float, ...]
+    """The stored values that stand for gaps."""
+    unpack: Callable[[np.ndarray], np.ndarray] | None = None
+    valid: tuple[float, float] | None = None
+    """Unpacked values outside this range are gaps too."""
+
+    def __call__(self, block: np.ndarray) -> None:
+        with np.errstate(over="ignore"):
+            markers, valid = np.array(self.markers, block.dtype), np.array(self.valid or (), block.dtype)
+        for rows in spans(len(block), max(1, _DECODED_ENTRIES * len(block) // max(block.size, 1))):
+            values, gaps = block[rows], np.zeros(block[rows].shape, bool)
+            for marker in markers:
+                gaps |= values == marker
+            if self.unpack:
+                values[...] = self.unpack(values)
+            if self.valid:
+                gaps |= (values < valid[0]) | (values > valid[1])
+            np.copyto(values, np.nan, where=gaps)
+
+
+class Decoded(View):
+    """Stored values with their gaps as NaN, and their packing undone. It takes the fields of a `Decoding`."""
+
+    def __init__(self, base: Source, *decoding: Any) -> None:
+        self.decoding, self.grid_shape = Decoding(*decoding), base.grid_shape
+        super().__init__(base, self.decoding)
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
-        out = self.base.read(rows, columns, out)
-        for marker in self.missing:
-            out[out == self.dtype.type(marker)] = np.nan
-        if self._wrap:
-            out[out < 0] += self._wrap
-        if (self._scale, self._offset) != (1, 0):
-            out *= self._scale
-            out += self._offset
+        self.decoding(out := self.base.read(rows, columns, out))
         return out
 
     def marks(self) -> Marks | None:
         return self.base.marks()
 
-    def stored(self) -> Source:
-        return self.base.stored()
-
     def decode(self, value: float) -> float:
-        return np.nan if value in self.missing else value * self._scale + self._offset
+        self.decoding(values := np.array([value], self.dtype))
+        return float(values[0])
 
 
 class Transposed(View):

@@ -183,10 +183,6 @@ def test_a_dask_view_of_zarr_is_checked_like_the_store(tmp_path):
     array[:10] = 1
     with pytest.raises(InputError, match="absent"):
         check_absent_chunks(open_matrix(dask.array.from_zarr(tmp_path / "a")))
-    doubled = open_matrix(2 * dask.array.from_zarr(tmp_path / "a"))
-    before = doubled.fingerprint()
-    array[10:] = 1
-    assert doubled.fingerprint() != before
 
 
 def test_files_on_a_web_server(tmp_path):

@@ -59,4 +59,4 @@ def test_convert_and_a_missing_object(s3):
     convert(TABLE, "s3://bucket/out.zarr")
     np.testing.assert_array_equal(whole(open_table("s3://bucket/out.zarr")), TABLE)
     with pytest.raises(InputError, match="--overwrite"):
-        convert(TABLE, "s3://bucket/out.zarr")
+        convert(2 * TABLE, "s3://bucket/out.zarr")

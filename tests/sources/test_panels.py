@@ -8,7 +8,7 @@ import zarr
 
 from distmmf import InputError
 from distmmf.sources import ensure_symmetric, open_matrix, open_panels, plan_panels
-from distmmf.sources.readers.byte_ranges import Files
+from distmmf.store.folder import LocalFolder
 from tests.sources.reading import in_job
 
 SIZE = 700
@@ -32,8 +32,11 @@ def through_panels(data, symmetrize=None, panel_bytes=2**26):
 @pytest.mark.parametrize("panel_bytes", [2**26, 2**17])
 def test_panels_make_up_the_matrix_and_decode_each_chunk_once(tmp_path, monkeypatch, chunks, panel_bytes):
     array = zarr.create_array(tmp_path / "a", data=MATRIX, chunks=chunks)
-    opened, real_open = Counter(), Files.open
-    monkeypatch.setattr(Files, "open", lambda files, key: opened.update([key]) or real_open(files, key))
+    monkeypatch.setattr("distmmf.sources.readers.zarr_array._SPOT_CHECKED_FILES", 0)
+    opened, real_open = Counter(), LocalFolder.open
+    monkeypatch.setattr(
+        LocalFolder, "open", lambda files, key="": opened.update([key]) or real_open(files, key)
+    )
     np.testing.assert_array_equal(through_panels(array, panel_bytes=panel_bytes), MATRIX)
     assert list(opened.values()) == [1] * array.nchunks
 

@@ -1,94 +1,85 @@
-"""Sparse matrices as anndata lays them out: a group with `data`, `indices`, `indptr` and a shape."""
+"""Sparse matrices that are stored as three arrays: the values, their indices, and where each row or column begins."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.runtime import require_memory
 from distmmf.runtime.memory import machine_memory
-from distmmf.sources.arrays import table_shape
+from distmmf.sources.arrays import IN_MEMORY_BYTES, table_shape
+from distmmf.sources.boxes import BoxReader
 from distmmf.sources.protocol import Source, clip, digest, working_dtype
-from distmmf.sources.readers.byte_ranges import Files
-from distmmf.sources.readers.zarr_array import array_files
-from distmmf.sources.readers.zarr_chunks import ChunkReader, chunk_format
+from distmmf.sources.readers.zarr_array import ZarrArray
 from distmmf.sources.sparse import SparseRows, SparseSource, canonical, transposed
-from distmmf.sources.spill import IN_MEMORY_BYTES
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_PARTS = ("data", "indices", "indptr")
 
-
-def sparse_shape(group: Any) -> tuple[int, ...]:
-    """The shape of the matrix that a group holds; () if it holds none."""
-    shape = group.attrs.get("shape")
-    return () if shape is None or not all(part in group for part in _PARTS) else tuple(map(int, shape))
-
-
-def open_compressed(group: Any, name: str, sample_axis: int) -> Source:
-    """A large CSR matrix in Zarr is read by the workers, in row ranges. Any other is loaded."""
-    from scipy.sparse import csc_array, csr_array
-
-    shape = table_shape(sparse_shape(group), 0, name)
-    arrays = data, indices, indptr = [group[part] for part in _PARTS]
-    by_columns = "csc" in str(group.attrs.get("encoding-type"))
-    if data.shape != indices.shape or indptr.shape != (shape[by_columns] + 1,) or indptr[-1] != data.shape[0]:
-        raise InputError(
-            f"{name} is half written or damaged: its data, indices and indptr do not fit its shape"
-        )
-    for array in (data, indices):
-        # Stored entries are nonzero, and few share a column, so no whole chunk is rightly left out.
-        absent = getattr(array, "nchunks", 0) - getattr(array, "nchunks_initialized", 0)
-        if (
-            absent > 0
-            and array.chunks[0] > 1
-            and (array is data or array.shape[0] % array.chunks[0] != 1 or absent > 1)
-        ):
-            raise InputError(f"{name} is half written: {absent} chunks of {array.basename} are absent")
-    if not (by_columns or sample_axis) and 12 * data.shape[0] > IN_MEMORY_BYTES and hasattr(data, "store"):
-        (files, is_portable), formats = array_files(group), [chunk_format(array) for array in arrays]
-        if files and is_portable and all(formats) and not files.url.startswith("http"):
-            return StoredRows(files, formats, shape, data, name)
-    require_memory(40 * data.shape[0], machine_memory(), f"reading {name}", "store it as CSR in Zarr")
-    matrix = (csc_array if by_columns else csr_array)(tuple(array[...] for array in arrays), shape=shape)
-    return transposed(SparseSource(matrix, name)) if sample_axis else SparseSource(matrix, name)
+def open_compressed(
+    parts: Sequence[BoxReader], shape: tuple[int, ...], by_columns: bool, name: str, sample_axis: int = 0
+) -> Source:
+    """The workers read a large matrix that is stored by samples, in ranges of rows. Any other is loaded."""
+    rows, columns = table_shape(shape, 0, name)
+    stored = StoredRows(parts, (columns, rows) if by_columns else (rows, columns), name)
+    needs_transposing = by_columns != bool(sample_axis)
+    if not needs_transposing and stored.nbytes > IN_MEMORY_BYTES and all(part.is_portable for part in parts):
+        return stored
+    require_memory(40 * stored.nnz, machine_memory(), f"reading {name}", "store it as CSR in Zarr or HDF5")
+    source = SparseSource(stored.read_sparse(slice(None)), name).replace(dtype=stored.dtype)
+    return transposed(source) if needs_transposing else source
 
 
 class StoredRows(SparseRows):
-    """CSR arrays in Zarr."""
+    """A CSR matrix whose arrays stay in their file or store."""
 
-    def __init__(
-        self, files: Files, formats: list[Any], shape: tuple[int, int], data: Any, name: str
-    ) -> None:
+    def __init__(self, parts: Sequence[BoxReader], shape: tuple[int, int], name: str) -> None:
+        self._data, self._indices, self._pointers = data, indices, pointers = parts
         self.name, self.shape, self.nnz, self.chunks = name, shape, data.shape[0], (1, shape[1])
-        self.dtype, self._files = working_dtype(data.dtype, name), files
-        self._readers = {
-            part: ChunkReader(Files(f"{files.url}/{part}"), form, f"{part} of {name}")
-            for part, form in zip(_PARTS, formats, strict=True)
-        }
+        self.dtype, self.origin = working_dtype(data.dtype, name), data.origin
+        for part in (data, indices):
+            _require_written(part, is_indices=part is indices)
+        fits = data.shape == indices.shape and pointers.shape == (shape[0] + 1,)
+        if not fits or self.count_entries(slice(0, shape[0])) != self.nnz:
+            raise InputError(
+                f"{name} is half written or damaged: its values and indices do not fit its shape"
+            )
+
+    def count_entries(self, rows: slice) -> int:
+        first, last = (int(self._pointers.rows(slice(row, row + 1))[0]) for row in (rows.start, rows.stop))
+        return last - first
 
     def read_sparse(self, rows: slice) -> csr_array:
         from scipy.sparse import csr_array
 
         rows = clip(rows, self.shape[0])
-        pointers = self._read("indptr", rows.start, rows.stop + 1, np.int64)
+        pointers = self._pointers.rows(slice(rows.start, rows.stop + 1)).astype(np.int64)
         if (np.diff(pointers, prepend=0, append=self.nnz) < 0).any():
-            raise InputError(f"{self.name} is half written or damaged: indptr falls after row {rows.start}")
-        first, last = int(pointers[0]), int(pointers[-1])
-        arrays = self._read("data", first, last, np.float64), self._read("indices", first, last, np.int64)
-        return canonical(
-            csr_array((*arrays, pointers - first), shape=(len(pointers) - 1, self.shape[1])), self.name
+            raise InputError(
+                f"{self.name} is half written or damaged: its pointers fall after row {rows.start}"
+            )
+        entries = slice(int(pointers[0]), int(pointers[-1]))
+        arrays = (
+            self._data.rows(entries).astype(np.float64),
+            self._indices.rows(entries),
+            pointers - pointers[0],
         )
+        return canonical(csr_array(arrays, shape=(len(pointers) - 1, self.shape[1])), self.name)
 
     def fingerprint(self) -> str:
-        return digest(self._files.url, sorted(self._files.listing().items()))
+        return digest([part.fingerprint() for part in (self._data, self._indices, self._pointers)])
 
-    def _read(self, part: str, start: int, stop: int, dtype: type) -> np.ndarray:
-        values: np.ndarray = np.empty(stop - start, dtype)
-        if stop > start:
-            self._readers[part].fill((slice(start, stop),), values)
-        return values
+
+def _require_written(part: BoxReader, is_indices: bool) -> None:
+    """Stored values are not zero, and few entries share a column, so no whole chunk is rightly left out."""
+    is_whole = not part.unwritten_values
+    if isinstance(part, ZarrArray) and part.chunks[0] > 1:
+        present = part.present_chunks()
+        # A last chunk may hold just one index, which is zero.
+        is_whole = all(present[: -1 if is_indices and part.shape[0] % part.chunks[0] == 1 else None])
+    if not is_whole:
+        raise InputError(f"{part.name} is half written: some of its chunks are absent")

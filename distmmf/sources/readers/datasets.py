@@ -1,144 +1,214 @@
-"""Named arrays with attributes, as Zarr groups, HDF5 and NetCDF hold them: which to read, and what it means."""
+"""Trees of named arrays, as Zarr, HDF5 and NetCDF hold them: which array to read, and what it means."""
 
 from __future__ import annotations
 
-import base64
-import struct
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from math import isnan
 from posixpath import basename, dirname, join
 from typing import Any
 
 import numpy as np
 
-from distmmf.errors import InputError
-from distmmf.sources.labels import as_labels, find_sample_axis, with_coordinates
-from distmmf.sources.options import ReadOptions
+from distmmf.errors import InputError, TryAgainError
+from distmmf.sources.boxes import BoxReader, as_source
+from distmmf.sources.labels import as_labels, find_sample_axis
+from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
+from distmmf.sources.readers import cf
+from distmmf.sources.readers.compressed_rows import open_compressed
 from distmmf.sources.views import Decoded
+from distmmf.store.files import concurrently
 
-_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
-
-
-@dataclass(frozen=True)
-class Variable:
-    """One array of a dataset, or one sparse matrix, not yet read."""
-
-    shape: tuple[int, ...]
-    dims: tuple[str, ...] | None
-    attrs: Mapping[str, Any]
-    load: Callable[[], Any]
-    open: Callable[[str, int], Source]
-    """Takes the source's name and its sample axis."""
+SPARSE_PARTS = ("data", "indices", "indptr")
+ANNDATA_FRAMES = {
+    "obsp": ("obs", "obs"),
+    "varp": ("var", "var"),
+    "obsm": ("obs", None),
+    "varm": ("var", None),
+}
+"""The frames that label the rows and the columns of what AnnData keeps in these groups."""
 
 
-def choose_variable(shapes: Mapping[str, tuple[int, ...]], wanted: str | None, name: str) -> str:
-    """The variable asked for, or else the only one with two dimensions or more."""
-    candidates = [key for key, shape in shapes.items() if len(shape) >= 2]
+class Node:
+    """A group or an array. Nothing below it is looked at until it is asked for."""
+
+    attrs: Mapping[str, Any] = {}
+    shape: tuple[int, ...] = ()
+    dtype: np.dtype | None = None
+    """None for a group."""
+    dims: tuple[str, ...] | None = None
+    is_netcdf = False
+    is_slow = False
+    """Whether finding a member takes a request, so that it pays to find several at once."""
+
+    def names(self) -> list[str]:
+        """A group's members."""
+        return []
+
+    def find(self, path: str) -> Node | None:
+        """What lies at a path below a group."""
+        return None
+
+    def load(self) -> np.ndarray:
+        raise InputError("a group was found where an array belongs")
+
+    def open(self, name: str) -> BoxReader:
+        raise InputError(f"{name} is a group, not an array")
+
+
+def choose_variable(shapes: Mapping[str, tuple[int, ...] | None], wanted: str | None, name: str) -> str:
+    """The variable asked for, or else the only one with two dimensions or more. Unreadable ones have no shape."""
+    candidates = [key for key, shape in shapes.items() if shape is None or len(shape) >= 2]
     if wanted is not None and wanted.strip("/") in shapes:
         return wanted.strip("/")
     if wanted is None and len(candidates) == 1:
         return candidates[0]
     if not candidates:
         raise InputError(f"{name} holds no array with rows and columns")
-    listed = ", ".join(f"{key!r} {shapes[key]}" for key in sorted(candidates)[:12])
+    listed = ", ".join(f"{key!r} {shapes[key] or '(unreadable)'}" for key in sorted(candidates)[:12])
     fault = "several arrays" if wanted is None else f"no variable {wanted!r}"
     raise InputError(f"{name} has {fault}; choose with --variable (variable=) among {listed}")
 
 
-def read_dataset(variables: Mapping[str, Variable], name: str, options: ReadOptions) -> Source:
+def read_dataset(root: Node, name: str, role: Role, options: ReadOptions) -> Source:
     """One variable, decoded and labelled."""
+    key, node = _chosen(root, name, role, options.variable)
+    name = f"{key!r} in {name}" if key else name
+    shape, dims = node.shape, node.dims
+    if sparse := _sparse_shape(node):
+        shape, dims = sparse, tuple(node.attrs["dimensions"]) if "dimensions" in node.attrs else None
+    axis = find_sample_axis(dims, options.sample_dim, name)
+    if sparse:
+        by_columns = "csc" in cf.text(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format")))
+        source = open_compressed(sparse_parts(node, SPARSE_PARTS, name), shape, by_columns, name, axis)
+    else:
+        source = open_variable(node, name, axis, options)
+    if dims is None:
+        return _with_anndata_labels(source, root, key)
+    coords = dict(_coordinates(root, key, dims, node.attrs))
+    return cf.labelled(source, basename(key) or None, dims, node.attrs, axis, coords, shape)
+
+
+def open_variable(node: Node, name: str, sample_axis: int, options: ReadOptions) -> Source:
+    """An array, decoded. Parts that were never written are refused, unless they read as gaps."""
+    reader = node.open(name)
+    source = cf.decoded(as_source(reader, sample_axis), node.attrs, node.is_netcdf, options.missing != ())
+    decode = source.decode if isinstance(source, Decoded) else float
+    if not (options.allow_absent or all(isnan(decode(value)) for value in reader.unwritten_values)):
+        raise InputError(
+            f"{name} has the shape {node.shape}, but parts of it were never written; "
+            "pass --allow-absent (allow_absent=True) if that is meant"
+        )
+    return source
+
+
+def sparse_parts(group: Node, parts: tuple[str, ...], name: str) -> list[BoxReader]:
+    """The values, indices and pointers of a compressed sparse matrix, which a group holds under these names."""
+    return [member(group, part, name).open(f"{part} of {name}") for part in parts]
+
+
+def member(group: Node, path: str, name: str) -> Node:
+    if (node := group.find(path)) is None:
+        raise InputError(f"{name} is half written or damaged: it has no {path!r}")
+    return node
+
+
+def _chosen(root: Node, name: str, role: Role, wanted: str | None) -> tuple[str, Node]:
+    if wanted is None and role == "table" and _is_anndata(root):
+        wanted = "X"
+    if wanted and (node := root.find(wanted.strip("/"))) and (node.dtype or _sparse_shape(node)):
+        return wanted.strip("/"), node
+    nodes = dict(_walk(root, ""))
     auxiliary = {
         join(dirname(key), other)
-        for key, variable in variables.items()
-        for other in " ".join(
-            _text(variable.attrs.get(kind, "")) for kind in ("bounds", "coordinates")
-        ).split()
+        for key, node in nodes.items()
+        for kind in ("bounds", "climatology", "coordinates")
+        for other in cf.text(node.attrs.get(kind, "") if node else "").split()
     }
-    shapes = {
-        key: each.shape for key, each in variables.items() if key not in auxiliary or key == options.variable
-    }
-    key = choose_variable(shapes, options.variable, name)
-    variable = variables[key]
-    name = f"{key!r} in {name}" if key else name
-    axis = find_sample_axis(variable.dims, options.sample_dim, name)
-    source = decoded(variable.open(name, axis), variable.attrs)
-    if variable.dims is None:
-        return _with_anndata_labels(source, key, variables)
-    coords = {}
-    for other in (*variable.dims, *_text(variable.attrs.get("coordinates", "")).split()):
-        found = variables.get(join(dirname(key), other)) or variables.get(other)
-        dims = found and (found.dims or (other,))[: len(found.shape)]
-        if found and found is not variable and dims and dims[0] in variable.dims:
-            values = _coordinate(found)
-            if set(dims[: values.ndim]) <= set(variable.dims):
-                coords[basename(other)] = (dims[: values.ndim], values)
-    return with_coordinates(source, variable.dims, variable.shape, axis, coords)
+    shapes = {key: (_sparse_shape(node) or node.shape) if node else None for key, node in nodes.items()}
+    key = choose_variable({key: shapes[key] for key in shapes.keys() - auxiliary}, wanted, name)
+    return key, nodes[key] or member(root, key, name)
 
 
-def _text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+def _walk(node: Node | None, key: str) -> Iterator[tuple[str, Node | None]]:
+    """The arrays of numbers and the sparse matrices in a tree, and None for each member that cannot be opened."""
+    if node is None or _sparse_shape(node) or (node.dtype and node.dtype.kind in "biufc"):
+        yield key, node
+        return
+    if node.dtype or "_index" in node.attrs:
+        return
+
+    def found(name: str) -> Iterator[tuple[str, Node | None]]:
+        try:
+            child = node.find(name)
+        except TryAgainError:
+            raise
+        except Exception:
+            return _walk(None, join(key, name))
+        return _walk(child, join(key, name)) if child else iter(())
+
+    names = node.names()
+    # AnnData keeps notes of any kind in `uns`.
+    names = [name for name in names if name != "uns" or not {"X", "obs"} & set(names)]
+    for below in concurrently(found, names) if node.is_slow else map(found, names):
+        yield from below
 
 
-def _numbers(value: Any) -> list[float]:
-    """An attribute's numbers. xarray writes a float fill value to Zarr 3 in base64."""
-    if isinstance(value, str) and value.endswith("="):
-        return list(struct.unpack("<d", base64.b64decode(value)))
-    return [float(each) for each in np.ravel(() if value is None else value)]
+def _sparse_shape(node: Node) -> tuple[int, ...]:
+    """The shape of the sparse matrix that a group holds in AnnData's layout; () if it holds none."""
+    shape = None if node.dtype else node.attrs.get("shape", node.attrs.get("h5sparse_shape"))
+    return () if shape is None or not node.find("indptr") else tuple(map(int, shape))
 
 
-def decoded(source: Source, attrs: Mapping[str, Any]) -> Source:
-    """Undo CF packing, and turn fill values into NaN."""
-    markers = [*_numbers(attrs.get("_FillValue")), *_numbers(attrs.get("missing_value"))]
-    missing = tuple(dict.fromkeys(marker for marker in markers if marker == marker))
-    (scale,), (offset,) = _numbers(attrs.get("scale_factor", 1)), _numbers(attrs.get("add_offset", 0))
-    stored = source.stored_dtype or source.dtype
-    wrap = 256**stored.itemsize if _text(attrs.get("_Unsigned")) == "true" and stored.kind == "i" else 0
-    return (
-        Decoded(source, missing, scale, offset, wrap)
-        if missing or wrap or (scale, offset) != (1, 0)
-        else source
+def _coordinates(
+    root: Node, key: str, dims: tuple[str, ...], attrs: cf.Attrs
+) -> Iterator[tuple[str, cf.Coordinate]]:
+    named = [cf.text(attrs.get(kind, "")).split() for kind in ("coordinates", "grid_mapping")]
+    for name in dict.fromkeys([*dims, *named[0], *named[1][:1]]):
+        node = _nearest(root, dirname(key), name.rstrip(":")) if name != basename(key) else None
+        if node is None or node.dtype is None:
+            continue
+        own = (node.dims or (name, "characters"))[: len(node.shape)]
+        if set(own[: -1 if node.dtype == "S1" and len(own) > 1 else None]) <= set(dims):
+            yield basename(name.rstrip(":")), cf.decode_coordinate(own, node.load(), node.attrs)
+
+
+def _nearest(root: Node, group: str, name: str) -> Node | None:
+    """The member of this name in a group, or else in the nearest group above it."""
+    return root.find(join(group, name).strip("/")) or (
+        _nearest(root, dirname(group), name) if group else None
     )
 
 
-def _coordinate(variable: Variable) -> np.ndarray:
-    values = np.asarray(variable.load())
-    if values.dtype == "S1" and values.ndim > 1:
-        values = np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0]
-    if values.dtype.kind not in "iuf":
-        return as_labels(values.ravel()).reshape(values.shape)
-    values = values.astype(values.dtype.newbyteorder("="))
-    attrs = {key: _text(variable.attrs[key]) for key in ("units", "calendar") if key in variable.attrs}
-    attrs |= {key: _numbers(variable.attrs[key])[0] for key in _PACKING[2:4] if key in variable.attrs}  # type: ignore[misc]
-    if "since" not in attrs.get("units", "") and attrs.keys() <= {"units", "calendar"}:
-        return values
-    import xarray
-
-    try:
-        dataset = xarray.Dataset({"values": (list(map(str, range(values.ndim))), values, attrs)})
-        # At xarray's default of nanoseconds, dates before 1678 would need cftime.
-        coder = xarray.coders.CFDatetimeCoder(
-            time_unit="us" if "microseconds" in attrs.get("units", "") else "ns"
-        )
-        return as_labels(xarray.decode_cf(dataset, decode_times=coder)["values"].values.ravel()).reshape(
-            values.shape
-        )
-    except (ValueError, ImportError):
-        return values  # A calendar that needs cftime: its numbers still label the rows.
+def _is_anndata(root: Node) -> bool:
+    with suppress(ValueError, TypeError, KeyError):
+        return not root.dtype and all(root.find(name) for name in ("X", "obs", "var"))
+    return False
 
 
-def _with_anndata_labels(source: Source, key: str, variables: Mapping[str, Variable]) -> Source:
-    """anndata keeps the names of observations and variables in the index columns of `obs` and `var`."""
-    frames = {"obsp": ("obs", "obs"), "varp": ("var", "var"), "obsm": ("obs", ""), "varm": ("var", "")}
-    rows, columns = frames.get(dirname(key), ("obs", "var"))
-    for side, frame, size in (
-        ("row_labels", rows, source.shape[0]),
-        ("column_labels", columns, source.shape[1]),
-    ):
-        if frame in variables and (index := variables[frame].attrs.get("_index")):
-            found = variables.get(f"{frame}/{_text(index)}/values") or variables.get(
-                f"{frame}/{_text(index)}"
-            )
-            if found and found.shape == (size,):
-                setattr(source, side, as_labels(found.load()))
-    return source
+def _with_anndata_labels(source: Source, root: Node, key: str) -> Source:
+    """AnnData names its observations and variables by the indexes of `obs` and `var`. `raw` has its own `var`."""
+    # Before version 0.7, `raw` was no group, but a prefix.
+    separator = "." if key.startswith("raw.") else "/"
+    *home, last = key.replace("raw.", "raw/", separator == ".").split("/")
+    slot = home.pop() if home and home[-1] in ("layers", *ANNDATA_FRAMES) else None
+    if slot is None and last != "X":
+        return source
+    labels = []
+    for frame, size in zip(ANNDATA_FRAMES.get(slot or "", ("obs", "var")), source.shape, strict=True):
+        owner = home[:-1] if frame == "obs" and home[-1:] == ["raw"] else home
+        index = _frame_index(root.find(separator.join([*owner, frame]))) if frame else None
+        labels.append(as_labels(index) if index is not None and len(index) == size else None)
+    return source.replace(row_labels=labels[0], column_labels=labels[1])
+
+
+def _frame_index(frame: Node | None) -> np.ndarray | None:
+    if frame and frame.dtype and frame.dtype.names:
+        return frame.load()[frame.dtype.names[0]]
+    index = frame.find(cf.text(frame.attrs["_index"])) if frame and "_index" in frame.attrs else None
+    if index is None or index.dtype:
+        return index.load() if index else None
+    if codes := index.find("codes"):
+        return member(index, "categories", "an index").load()[codes.load()]
+    return member(index, "values", "an index").load()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 from dataclasses import replace
 from importlib import import_module
@@ -11,41 +10,53 @@ from pathlib import Path
 from distmmf.errors import InputError, TryAgainError
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
-from distmmf.sources.readers.byte_ranges import file_mark
+from distmmf.sources.readers import cifti
+from distmmf.sources.readers.failures import OWN_ERRORS, is_system_fault, reason
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.text.edges import SUFFIXES
+from distmmf.sources.readers.zarr_groups import ROOT_FILES, root_in_archive
 
 _READERS = {
     "bed": ("plink", "read_genotypes"),
+    "cifti": ("cifti", "read_cifti"),
     "csv": ("text.tables", "read_text"),
     "edges": ("text.tables", "read_text"),
     "excel": ("text.tables", "read_excel"),
     "grm": ("plink", "read_relationships"),
-    "hdf5": ("containers", "read_hdf5"),
+    "hdf5": ("hdf5_files", "read_hdf5"),
+    "matlab": ("matlab", "read_matlab"),
     "mtx": ("matrix_market", "read_matrix_market"),
-    "netcdf3": ("containers", "read_classic_netcdf"),
+    "netcdf3": ("classic_netcdf", "read_classic_netcdf"),
     "npy": ("numpy_files", "read_npy"),
     "npz": ("numpy_files", "read_npz"),
     "parquet": ("parquet", "read_parquet"),
-    "zarr": ("containers", "read_zarr"),
+    "zarr": ("zarr_groups", "read_zarr"),
 }
 _SIGNATURES = {b"\x89HDF": "hdf5", b"CDF\x01": "netcdf3", b"CDF\x02": "netcdf3", b"\x93NUMPY": "npy"}
-_SIGNATURES |= {b"PAR1\x15": "parquet", b"%%MatrixMarket": "mtx", b"\x6c\x1b": "bed"}
+_SIGNATURES |= {b"PAR1\x15": "parquet", b"%%MatrixMarket": "mtx", b"\x6c\x1b": "bed", b"CDF\x05": "netcdf3"}
+_SIGNATURES |= {b"MATLAB 5.0 MAT": "matlab", b"MATLAB 7.3 MAT": "matlab"} | dict.fromkeys(
+    cifti.SIGNATURES, "cifti"
+)
 _SUFFIXES = {".h5": "hdf5", ".hdf5": "hdf5", ".h5ad": "hdf5", ".nc": "hdf5", ".mtx": "mtx", ".npy": "npy"}
 _SUFFIXES |= {".npz": "npz", ".parquet": "parquet", ".xlsx": "excel", ".xlsm": "excel"}
+_SUFFIXES |= {".cool": "hdf5", ".mcool": "hdf5", ".mat": "matlab", ".nii": "cifti"}
 _SUFFIXES |= dict.fromkeys(SUFFIXES, "edges")
 _ADVICE = {
     (".zip", ".tar", ".tgz", ".7z"): "is an archive; unpack it first",
     (".xls", ".ods"): "is in a spreadsheet format that is not read; save it as .xlsx or CSV",
     (".rds", ".rdata", ".rda"): "is in R's own format; export it with write.csv or Matrix::writeMM",
-    (".mat",): "is a MATLAB file; export it with writematrix or h5write",
+    (".hic",): "is in Juicer's format; convert it with hic2cool",
+    (".pgen", ".bgen"): "holds genotypes in a format that is not read; convert it with plink2 --make-bed",
     (".pkl", ".pickle"): "is a pickle, which could run code; save it as .npy or Parquet",
 }
-_ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 
 def open_file(location: str | os.PathLike[str], role: Role, options: ReadOptions) -> Source:
     """Read the file or store at a path or URL. Whatever its library raises becomes a one-line error."""
+    path, separator, inner = os.fspath(location).rpartition("cool::")
+    if separator and not Path(location).exists():
+        # Cooler names a matrix within a file so.
+        location, options = f"{path}cool", replace(options, variable=f"{inner}/{options.variable or ''}")
     file, kind = InputFile.at(location), options.format
     if kind is not None and kind not in _READERS:
         raise InputError(f"{kind!r} is not a format; choose among {', '.join(_READERS)}")
@@ -55,12 +66,12 @@ def open_file(location: str | os.PathLike[str], role: Role, options: ReadOptions
         options.require_use(kind, file.name)
         module, function = _READERS[kind]
         reader = getattr(import_module(f"{__package__}.{module}"), function)
-        before = None if is_folder else file_mark(file.url)
+        before = None if is_folder else file.place.mark()
         source = reader(file, role, replace(options, format="edges") if kind == "edges" else options)
-        if not is_folder and file_mark(file.url) != before:
+        if not is_folder and file.place.mark() != before:
             raise TryAgainError(f"{file.name} changed while it was being read; run again once it is complete")
         return source.replace(origin=file.url)
-    except (InputError, TryAgainError, MemoryError):
+    except OWN_ERRORS:
         raise
     except UnicodeError as error:
         raise InputError(
@@ -69,13 +80,13 @@ def open_file(location: str | os.PathLike[str], role: Role, options: ReadOptions
         ) from error
     except Exception as error:
         # Each library has exceptions of its own.
-        reason = " ".join(str(getattr(error, "strerror", None) or error).split())[:300]
         if isinstance(error, FileNotFoundError) and kind is None:
             raise InputError(f"{file.name} does not exist") from None
-        is_transient = any(word in type(error).__name__ for word in ("Connect", "Timeout"))
-        if is_transient or getattr(error, "errno", None) == errno.ENOSPC:
-            raise TryAgainError(f"reading {file.name} failed: {reason}") from error
-        raise InputError(f"cannot read {file.name}{f' as {kind}' if kind else ''}: {reason}") from error
+        if is_system_fault(error):
+            raise TryAgainError(f"reading {file.name} failed: {reason(error)}") from error
+        raise InputError(
+            f"cannot read {file.name}{f' as {kind}' if kind else ''}: {reason(error)}"
+        ) from error
 
 
 def _is_folder(file: InputFile) -> bool:
@@ -85,17 +96,16 @@ def _is_folder(file: InputFile) -> bool:
                 f"{file.name} is a pipe or a device, which cannot be read twice; save it to a file"
             )
         return Path(file.url).is_dir()
-    from fsspec import url_to_fs
-
-    filesystem, path = url_to_fs(file.url, use_listings_cache=False)
-    return (
-        ".zarr" in file.url if file.url.startswith("http") else filesystem.info(path)["type"] == "directory"
-    )
+    if file.url.startswith("http"):
+        return ".zarr" in file.url and file.suffix != ".zip"
+    if not (is_file := file.place.is_file()) and not file.place.exists():
+        raise FileNotFoundError(file.url)
+    return not is_file
 
 
 def _folder_format(file: InputFile) -> str:
     folder = Path(file.url)
-    if not file.is_local or any((folder / name).exists() for name in _ZARR_METADATA):
+    if not file.is_local or any((folder / name).exists() for name in ROOT_FILES):
         return "zarr"
     if any(folder.glob("*.parquet")):
         return "parquet"
@@ -112,6 +122,8 @@ def _file_format(file: InputFile) -> str:
     for signature, kind in _SIGNATURES.items():
         if start.startswith(signature):
             return kind
+    if start.startswith(b"PK") and root_in_archive(file) is not None:
+        return "zarr"
     for suffixes, advice in _ADVICE.items():
         if file.suffix in suffixes:
             raise InputError(f"{file.name} {advice}")

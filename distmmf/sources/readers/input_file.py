@@ -16,7 +16,8 @@ from distmmf.errors import InputError
 from distmmf.store.folder import Folder, open_folder
 
 _DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
-_GREATEST_RATIO = 2000
+_GREATEST_RATIOS = {None: 1, "gzip": 1100, "lzma": 10**4, "bz2": 10**8}
+"""How far each kind of compression can shrink a run of equal bytes."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class InputFile:
 
     def most_bytes(self) -> int:
         """The most that the file can hold, against which to check what its header claims."""
-        return self.place.mark().size * (_GREATEST_RATIO if self.decompressor else 1)
+        return self.place.mark().size * _GREATEST_RATIOS[self.decompressor]
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

@@ -10,9 +10,10 @@ from distmmf.errors import InputError
 from distmmf.runtime import workspace
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, digest, spans
-from distmmf.sources.readers.byte_ranges import file_mark
+from distmmf.sources.readers.claims import require_uncompressed
+from distmmf.sources.readers.failures import reading
 from distmmf.sources.readers.input_file import InputFile
-from distmmf.sources.readers.raw import read_runs
+from distmmf.sources.readers.raw import file_fingerprint, read_runs
 from distmmf.sources.staging import copy_to_scratch
 from distmmf.sources.views import Mirrored
 
@@ -26,7 +27,8 @@ _COUNTS = np.array([2, np.nan, 1, 0])[np.arange(256) >> np.array([[0], [2], [4],
 
 def read_genotypes(file: InputFile, role: Role, options: ReadOptions) -> Source:
     """A .bed file, as samples × variants."""
-    size = _size(file)
+    require_uncompressed(file)
+    size = file.place.mark().size
     with file.open() as stream:
         if stream.read(3) != _BED_MAGIC:
             raise InputError(
@@ -44,7 +46,8 @@ def read_genotypes(file: InputFile, role: Role, options: ReadOptions) -> Source:
 
 def read_relationships(file: InputFile, role: Role, options: ReadOptions) -> Source:
     """A .grm.bin or .rel.bin file. It has no header, so its size tells its precision and whether it is square."""
-    size, samples = _size(file), sample_ids(_beside(file, ".id"))
+    require_uncompressed(file)
+    size, samples = file.place.mark().size, sample_ids(_beside(file, ".id"))
     count = len(samples)
     for dtype in map(np.dtype, ("<f4", "<f8")):
         for is_square, entries in ((False, count * (count + 1) // 2), (True, count**2)):
@@ -69,12 +72,6 @@ def sample_ids(file: InputFile) -> np.ndarray:
 def _variant_id(chromosome: str, name: str, *others: str) -> str:
     """A variant without a name is called by its place and alleles."""
     return ":".join((chromosome, *others[-3:])) if name == "." else name
-
-
-def _size(file: InputFile) -> int:
-    if file.decompressor:
-        raise InputError(f"{file.name} is compressed, so it cannot be read in blocks; unpack it first")
-    return file_mark(file.url)[0]
 
 
 def _beside(file: InputFile, ending: str) -> InputFile:
@@ -111,7 +108,8 @@ class Genotypes(Source):
         first, stop = rows.start // 4, -(-rows.stop // 4)
         starts = len(_BED_MAGIC) + first + -(-self.shape[0] // 4) * np.arange(columns.start, columns.stop)
         packed = workspace((len(starts), stop - first), np.uint8)
-        read_runs(self._file, starts, packed.dtype, packed)
+        with reading(self.name), self._file.place.open() as file:
+            read_runs(file, starts, packed.dtype, packed)
         for variants in spans(len(starts), max(64, 2**16 // (stop - first))):
             codes = packed[variants].T.astype(np.intp, order="C")
             for row in range(min(4, len(out))):
@@ -121,7 +119,7 @@ class Genotypes(Source):
         return out
 
     def fingerprint(self) -> str:
-        return digest(self._file.url, self.shape, file_mark(self._file.url))
+        return digest(file_fingerprint(self._file), self.shape)
 
 
 class LowerTriangle(Source):
@@ -139,11 +137,12 @@ class LowerTriangle(Source):
                 wanted * self.shape[1] if self._is_square else wanted * (wanted + 1) // 2
             )
             target = out[-len(wanted) :, : rows.stop - columns.start]
-            read_runs(self._file, entries * self.dtype.itemsize, self.dtype, target)
+            with reading(self.name), self._file.place.open() as file:
+                read_runs(file, entries * self.dtype.itemsize, self.dtype, target)
         return out
 
     def fingerprint(self) -> str:
-        return digest(self._file.url, self.shape, file_mark(self._file.url))
+        return digest(file_fingerprint(self._file), self.shape)
 
     def prepare(self, job: Job) -> Source:
         # A block above the diagonal would take a request for each of its columns.

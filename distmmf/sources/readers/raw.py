@@ -2,47 +2,105 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from distmmf.runtime import workspace
-from distmmf.sources.protocol import spans
-from distmmf.sources.readers.byte_ranges import Extent, Files, LocalFile
+from distmmf.sources.arrays import Box
+from distmmf.sources.boxes import BoxReader
+from distmmf.sources.protocol import digest, spans
+from distmmf.sources.readers.claims import check_claim
+from distmmf.sources.readers.failures import reading
 from distmmf.sources.readers.input_file import InputFile
+from distmmf.store.files import File, LocalFile, concurrently
 
 
-def read_runs(file: InputFile, starts: np.ndarray, dtype: np.dtype, out: np.ndarray) -> None:
+class RawArray(BoxReader):
+    """A C-ordered array that begins at `offset`. Its rows lie `row_bytes` apart, if other data comes between them."""
+
+    def __init__(
+        self,
+        file: InputFile,
+        name: str,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        row_bytes: int | None = None,
+    ) -> None:
+        super().__init__(name, shape, dtype)
+        self._file, self._offset, self._row_bytes = file, offset, row_bytes
+        own_bytes = prod(self.shape[1:]) * dtype.itemsize
+        end = offset + (self.shape[0] - 1) * (row_bytes or own_bytes) + own_bytes
+        check_claim(f"the shape {self.shape}", end, file.place.mark().size, name)
+
+    def fill(self, box: Box, out: np.ndarray) -> None:
+        with reading(self.name), self._file.place.open() as file:
+            read_box(file, self._offset, self.shape, self.dtype, box, out, self._row_bytes)
+
+    def fingerprint(self) -> str:
+        return digest(file_fingerprint(self._file), self._offset, self.shape)
+
+
+def file_fingerprint(file: InputFile) -> str:
+    """A file's mark and, as a write through a memory map may leave that alone, a spot check of a local one."""
+    with reading(file.name), file.place.open() as opened:
+        return digest(file.url, tuple(file.place.mark()), file.is_local and opened.sample())
+
+
+def read_box(
+    file: File,
+    offset: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    box: Box,
+    out: np.ndarray,
+    row_bytes: int | None = None,
+) -> None:
+    """Read a box of a C-ordered array. `out` is contiguous, or a box within a larger array."""
+    strides = [prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    is_unbroken = out.shape[1:] == shape[1:] and row_bytes in (None, strides[0])
+    strides[0] = row_bytes or strides[0]
+    first = offset + sum(span.start * stride for span, stride in zip(box, strides, strict=True))
+    if is_unbroken and out.dtype == dtype and out.flags.c_contiguous:
+        file.read_into(first, out)
+        return
+    # Each run covers the last axis that the box cuts, and all later ones.
+    run_axis = max((axis for axis in range(1, len(shape)) if out.shape[axis] < shape[axis]), default=1)
+    indices: Any = np.indices(out.shape[:run_axis], sparse=True)
+    starts = np.ravel(first + sum(index * stride for index, stride in zip(indices, strides, strict=False)))
+    runs = out if out.ndim == 2 or out.flags.c_contiguous else workspace(out.shape, out.dtype)
+    read_runs(file, starts, dtype, runs.reshape(len(starts), -1))
+    if runs is not out:
+        out[...] = runs
+
+
+def read_runs(file: File, starts: np.ndarray, dtype: np.dtype, out: np.ndarray) -> None:
     """Fill each row of `out` with the numbers of type `dtype` that begin at its byte in `starts`, which ascend."""
-    length, steps = out.shape[1] * dtype.itemsize, np.diff(starts)
+    is_local, length = isinstance(file, LocalFile), out.shape[1] * dtype.itemsize
+    # Up to `widest_gap` bytes between two runs cost less to read than another request does.
+    widest_gap, band_bytes = (2**14, 2**19) if is_local else (2**20, 2**25)
+    steps = np.diff(starts)
+    step = int(steps.max(initial=length))
+    if step - length <= widest_gap:
+        is_regular = (steps == step).all()
+        for rows in spans(len(out), max(1, band_bytes // step)):
+            offsets = starts[rows] - starts[rows.start]
+            band = workspace(int(offsets[-1]) + length, np.uint8)
+            file.read_into(int(starts[rows.start]), band)
+            windows = sliding_window_view(band, length)
+            out[rows] = (windows[::step] if is_regular else windows[offsets]).view(dtype)
+        return
     is_direct = out.dtype == dtype and out[0].flags.c_contiguous
-    if is_direct and out.flags.c_contiguous and (steps == length).all():
-        _read_into(file, starts[:1].tolist(), [out])
-        return
-    # Reading what lies between two runs costs less than another request, up to this many bytes.
-    widest_gap, band_bytes = (2**14, 2**19) if file.is_local else (2**20, 2**25)
-    step = int(steps.mean()) + 1 if len(steps) else length
-    if step - length > widest_gap:
-        runs = out if is_direct else workspace(out.shape, dtype)
-        _read_into(file, starts.tolist(), runs)
-        if runs is not out:
-            out[...] = runs
-        return
-    for rows in spans(len(out), max(1, band_bytes // step)):
-        offsets = starts[rows] - starts[rows.start]
-        band = workspace(int(offsets[-1]) + length, np.uint8)
-        _read_into(file, [int(starts[rows.start])], [band])
-        out[rows] = sliding_window_view(band, length)[offsets].view(dtype)
-
-
-def _read_into(file: InputFile, starts: list[int], targets: Sequence[np.ndarray] | np.ndarray) -> None:
-    if file.is_local:
-        with LocalFile(file.url) as local:
-            for start, target in zip(starts, targets, strict=True):
-                local.read_into(start, target)
-        return
-    folder, _, key = file.url.rpartition("/")
-    extents = [Extent(key, start, target.nbytes) for start, target in zip(starts, targets, strict=True)]
-    for data, target in zip(Files(folder).fetch(extents, targets[0].nbytes), targets, strict=True):
-        target[...] = np.frombuffer(data, target.dtype).reshape(target.shape)
+    for rows in spans(len(out), max(1, band_bytes // length)):
+        runs = out[rows] if is_direct else workspace(out[rows].shape, dtype)
+        requests = zip(starts[rows].tolist(), runs, strict=True)
+        if is_local:
+            for start, run in requests:
+                file.read_into(start, run)
+        else:
+            concurrently(lambda request: file.read_into(*request), requests)
+        if not is_direct:
+            out[rows] = runs

@@ -1,0 +1,192 @@
+"""NetCDF and the CF conventions, by every way in which a variable can be given."""
+
+import gzip
+import json
+from contextlib import ExitStack
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+from distmmf import InputError, open_table
+from tests.sources.reading import whole
+
+pytestmark = pytest.mark.filterwarnings("ignore::xarray.SerializationWarning", "ignore:Consolidated metadata")
+
+NAN = np.nan
+F4 = np.float32
+# The stored type, four stored values, the attributes, and what the values mean.
+CASES = {
+    "range": ("f4", [1, 50, 51, -60], {"valid_range": F4([-50, 50])}, [1, 50, NAN, NAN]),
+    "least": ("i2", [1, 0, -1, 7], {"valid_min": np.int16(0)}, [1, 0, NAN, 7]),
+    "greatest in double": ("f4", [0.1, 0.2, 0, 0], {"valid_max": 0.1}, [0.1, NAN, 0, 0]),
+    "default integer fill": ("i4", [1, 2, -2147483647, 4], {}, [1, 2, NAN, 4]),
+    "default float fill": ("f4", [1, 2, 9.969209968386869e36, 4], {}, [1, 2, NAN, 4]),
+    "default packed fill": ("i2", [1, 2, -32767, 4], {"scale_factor": 0.5}, [0.5, 1, NAN, 2]),
+    "own fill": ("i2", [1, -9, -32767, 4], {"_FillValue": np.int16(-9)}, [1, NAN, -32767, 4]),
+    "bytes have no default": ("i1", [-127, 2, 3, 4], {}, [-127, 2, 3, 4]),
+    "marker in double": ("f4", [1, 1e20, 3, 4], {"missing_value": 1e20}, [1, NAN, 3, 4]),
+    "unsigned": ("i1", [1, -2, -1, 4], {"_Unsigned": "true", "_FillValue": np.int8(-1)}, [1, 254, NAN, 4]),
+    "Unsigned": (
+        "i2",
+        [2, -4, -2, -1],
+        {
+            "_Unsigned": "True",
+            "_FillValue": np.int16(-1),
+            "scale_factor": 0.5,
+            "valid_range": np.int16([0, -3]),
+        },
+        [1, 32766, NAN, NAN],
+    ),
+    "packed range": (
+        "i2",
+        [-300, 4500, 4501, -301],
+        {"scale_factor": F4(0.01), "add_offset": F4(273.15), "valid_range": np.int16([-300, 4500])},
+        [270.15, 318.15, NAN, NAN],
+    ),
+    "unpacked range": (
+        "i2",
+        [-500, 4000, 4001, 2000],
+        {"scale_factor": F4(0.01), "valid_range": F4([-5, 40])},
+        [-5, 40, NAN, 20],
+    ),
+    "packed range in floats": (
+        "i2",
+        [7500, 7499, 30000, 30001],
+        {"scale_factor": 0.02, "valid_range": F4([7500, 30000])},
+        [150, NAN, 600, NAN],
+    ),
+    "falling scale": (
+        "i2",
+        [1, 2, 3, 4],
+        {"scale_factor": -1.0, "valid_min": np.int16(2)},
+        [NAN, -2, -3, -4],
+    ),
+}
+
+
+def write_variable(path, dtype, values, attrs, form="NETCDF4"):
+    with netCDF4.Dataset(path, "w", format=form) as file:
+        file.createDimension("time", None)
+        file.createDimension("x", 2)
+        variable = file.createVariable("v", dtype, ("time", "x"), fill_value=attrs.get("_FillValue"))
+        variable.set_auto_maskandscale(False)
+        variable.setncatts({key: attrs[key] for key in attrs.keys() - {"_FillValue"}})
+        variable[:] = np.array(values, dtype).reshape(2, 2)
+    return path
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_variable_decodes_alike_by_every_way(tmp_path, monkeypatch, case):
+    *stored, meant = CASES[case]
+    path = write_variable(tmp_path / "4.nc", *stored)
+    expected = whole(open_table(path, missing=[12345]))
+    np.testing.assert_allclose(expected.ravel(), meant, rtol=2e-7)
+    with ExitStack() as stack:
+        ways = {
+            "classic": lambda: write_variable(tmp_path / "5.nc", *stored, "NETCDF3_64BIT_DATA"),
+            "h5py": lambda: stack.enter_context(h5py.File(path))["v"],
+            "netCDF4": lambda: stack.enter_context(netCDF4.Dataset(path))["v"],
+            "xarray": lambda: stack.enter_context(xr.open_dataset(path)),
+            "undecoded xarray": lambda: stack.enter_context(xr.open_dataset(path, decode_cf=False)),
+        }
+        for size in ("small", "large"):
+            for way, data in ways.items():
+                np.testing.assert_array_equal(
+                    whole(open_table(data(), missing=[12345])), expected, f"{size} {way}"
+                )
+            for module in ("objects", "boxes", "readers.hdf5"):
+                monkeypatch.setattr(f"distmmf.sources.{module}.IN_MEMORY_BYTES", 0)
+
+
+def test_a_valid_range_can_be_waived_and_does_not_outlive_arithmetic(tmp_path):
+    path = write_variable(tmp_path / "a.nc", "f8", [280, 290, 300, 400], {"valid_range": [270.0, 320.0]})
+    assert whole(open_table(path, missing=()))[1, 1] == 400
+    with xr.open_dataarray(path) as kelvin:
+        celsius = (kelvin - 273).assign_attrs(kelvin.attrs)
+    assert whole(open_table(celsius)).ravel().tolist() == [7, 17, 27, 127]
+
+
+def test_a_netcdf4_object_keeps_its_settings(tmp_path):
+    with netCDF4.Dataset(write_variable(tmp_path / "a.nc", *CASES["packed range"][:3])) as file:
+        open_table(file)
+        assert file["v"][:].mask.sum() == 2
+
+
+def test_zero_is_a_gap_only_in_a_packed_zarr_array(tmp_path):
+    for attrs, meant in [({"scale_factor": 0.5}, [[NAN, 1], [2, 3]]), ({}, [[0, 2], [4, 6]])]:
+        array = zarr.create_array(
+            {},
+            data=np.uint16([[0, 2], [4, 6]]),
+            zarr_format=2,
+            attributes={"_ARRAY_DIMENSIONS": ["t", "x"], **attrs},
+        )
+        np.testing.assert_array_equal(whole(open_table(array)), meant)
+
+
+@pytest.mark.parametrize(
+    ("calendar", "units", "second"),
+    [
+        ("noleap", "days since 2000-01-01", "2000-03-01"),
+        ("360_day", "days since 2000-01-01", "2000-02-30"),
+        ("standard", "days since 2000-01-01", "2000-02-29"),
+        ("standard", "days since 0850-01-01", "0850-03-01"),
+    ],
+)
+def test_dates_names_and_attributes_come_out_as_they_went_in(tmp_path, calendar, units, second):
+    times = ("time", [0, 59, 59.5], {"units": units, "calendar": calendar, "axis": "T", "bounds": "edges"})
+    attrs = {"units": "K", "levels": np.int32([1, 2]), "valid_min": 0.0, "grid_mapping": "crs"}
+    dataset = xr.Dataset(
+        {"tas": (("time", "lat"), np.ones((3, 2)), attrs), "edges": (("time", "two"), np.ones((3, 2)))},
+        {
+            "time": times,
+            "lat": ("lat", [5.0, 6.0], {"units": "degrees_north"}),
+            "crs": ((), 0, {"code": 4326}),
+        },
+    )
+    dataset.to_netcdf(tmp_path / "a.nc")
+    dataset.to_netcdf(tmp_path / "classic.nc", format="NETCDF3_CLASSIC")
+    dataset.to_zarr(tmp_path / "a.zarr")
+    truth = xr.load_dataset(tmp_path / "a.nc")
+    for data in (*tmp_path.iterdir(), truth):
+        source = open_table(data)
+        layout, coords = source.layout, source.layout.coordinates()
+        assert str(source.row_labels[1]).startswith(second)
+        assert (layout.name, layout.attrs) == ("tas", {"units": "K", "levels": [1, 2], "grid_mapping": "crs"})
+        assert json.loads(json.dumps(layout.coord_attrs)) == layout.coord_attrs
+        assert coords["time"].values.tolist() == truth.time.values.tolist()
+        assert (coords["time"].attrs, coords["time"].encoding["units"]) == ({"axis": "T"}, units)
+        assert coords["lat"].attrs == {"units": "degrees_north"}
+        assert coords["crs"].attrs == {"code": 4326}
+
+
+@pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"])
+@pytest.mark.parametrize("others", [(), ("i1", "f8")])
+@pytest.mark.parametrize("unlimited", [True, False])
+def test_classic_files_read_as_netcdf4_wrote_them(tmp_path, form, others, unlimited):
+    values = np.arange(7 * 3 * 5, dtype="i2").reshape(7, 3, 5)
+    with netCDF4.Dataset(path := tmp_path / "a.nc", "w", format=form) as file:
+        file.title = "odd length"
+        for dim, size in {"t": None if unlimited else 7, "y": 3, "x": 5, "letters": 2}.items():
+            file.createDimension(dim, size)
+        file.createVariable("y", "S1", ("y", "letters"))[:] = np.array(
+            [[b"a", b""], [b"b", b"c"], [b"d", b""]]
+        )
+        for dtype in others:
+            file.createVariable(dtype, dtype, ("t",))[:] = np.arange(7)
+        file.createVariable("v", "i2", ("t", "y", "x"))[:] = values
+    (tmp_path / "a.nc.gz").write_bytes(gzip.compress(path.read_bytes()))
+    for name in ("a.nc", "a.nc.gz"):
+        source = open_table(tmp_path / name)
+        np.testing.assert_array_equal(
+            source.read(slice(2, 6), slice(4, 12)), values.reshape(7, 15)[2:6, 4:12]
+        )
+        assert source.column_labels[5] == "y=bc x=0"
+    by_x = open_table(path, "x").read(slice(1, 4), slice(4, 17))
+    np.testing.assert_array_equal(by_x, np.moveaxis(values, 2, 0).reshape(5, 21)[1:4, 4:17])
+    path.write_bytes(path.read_bytes()[:-10])
+    with pytest.raises(InputError, match="cut short"):
+        open_table(path)
