@@ -1,11 +1,13 @@
 """Signals and failures, turned into one line and an exit code."""
 
+import errno
 import os
 import signal
 import socket
 import sys
 import threading
 import time
+import traceback
 from types import FrameType
 
 import click
@@ -28,19 +30,17 @@ _CODES: list[tuple[type[Exception], int]] = [
     (NotAccurateEnoughError, NOT_ACCURATE),
     (InputError, BAD_INPUT),
     (TryAgainError, TRY_AGAIN),
-    (FileNotFoundError, BAD_INPUT),
-    (FileExistsError, BAD_INPUT),
-    (NotADirectoryError, BAD_INPUT),
-    (IsADirectoryError, BAD_INPUT),
-    (PermissionError, BAD_INPUT),
     (OSError, TRY_AGAIN),
 ]
+# Waiting does not mend a path. Nor does it mend an error without a number, as decompressors raise for damaged data.
+_LASTING_ERRORS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError)
+_LASTING_NUMBERS = (None, errno.ENAMETOOLONG, errno.ELOOP, errno.EROFS, errno.EINVAL)
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
 _SECONDS_TO_STOP = 3
 
 
 class _Stopped(SystemExit):
-    """Unwinds the job, as SIGTERM by itself would not."""
+    """Raised on a signal, so that the job cleans up. By itself, SIGTERM would skip every `finally`."""
 
 
 def _raise_stopped(number: int, frame: FrameType | None) -> None:
@@ -50,7 +50,7 @@ def _raise_stopped(number: int, frame: FrameType | None) -> None:
 
 
 def _enforce_deadline(signals: socket.socket) -> None:
-    """Cut short a kernel, or cleaning up that hangs. That is safe: checkpoints and commits are atomic."""
+    """Exit soon after a signal, even if a kernel or the cleaning up hangs. Checkpoints and commits are atomic."""
     while (number := signals.recv(1)[0]) not in _STOPPING:
         pass
     time.sleep(_SECONDS_TO_STOP)
@@ -58,7 +58,7 @@ def _enforce_deadline(signals: socket.socket) -> None:
 
 
 def _stop_on_signals() -> None:
-    # Helper processes inherit this. One of them would complain of the semaphores of killed workers.
+    # Python's resource tracker inherits this filter. Without it, it complains of the semaphores of killed workers.
     sys.warnoptions.append("ignore:resource_tracker")
     signals, wakeup = socket.socketpair()
     wakeup.setblocking(False)
@@ -82,9 +82,9 @@ def _explain(error: Exception) -> tuple[int, str]:
     if isinstance(error, click.ClickException):
         return error.exit_code, error.format_message()
     code = next((code for kind, code in _CODES if isinstance(error, kind)), UNEXPECTED)
+    if isinstance(error, OSError) and not isinstance(error, ConnectionError | TimeoutError):
+        code = BAD_INPUT if isinstance(error, _LASTING_ERRORS) or error.errno in _LASTING_NUMBERS else code
     if code == UNEXPECTED:
-        import traceback
-
         return code, "".join(traceback.format_exception(error)).rstrip()
     if isinstance(error, OSError) and is_disk_full(error):
         return (

@@ -17,11 +17,11 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from distmmf.errors import DamagedStoreError
 from distmmf.store.files import File, as_bytes
-from distmmf.store.folder import Bytes, Folder, LocalFolder, Location, open_folder
+from distmmf.store.folder import Bytes, Folder, Location, open_folder
 
 _FOOTER = struct.Struct("<QQ")
 _USUAL_INDEX_BYTES = 16 << 10
-# A piece is hashed while it is still in the processor's cache; over a network, requests cost more.
+# A small piece is hashed while it is still in the processor's cache. Over a network, fewer requests matter more.
 _LOCAL_PIECE_BYTES = 1 << 20
 _REMOTE_PIECE_BYTES = 16 << 20
 _written: ContextVar[list[str]] = ContextVar("written")
@@ -52,9 +52,8 @@ class Scratch:
     def __init__(self, location: Location | None = None) -> None:
         self._memory: dict[str, dict[str, np.ndarray]] = {}
         self._folder: Folder | None = None if location is None else open_folder(location)
-        self._piece_bytes = (
-            _LOCAL_PIECE_BYTES if isinstance(self._folder, LocalFolder) else _REMOTE_PIECE_BYTES
-        )
+        self.is_remote = self._folder is not None and not self._folder.is_local
+        self._piece_bytes = _REMOTE_PIECE_BYTES if self.is_remote else _LOCAL_PIECE_BYTES
         if self._folder:
             self._folder.create()
 
@@ -70,7 +69,7 @@ class Scratch:
 
     def room(self) -> int | None:
         """The bytes that it holds and could still take; None in memory and on an object store."""
-        if not isinstance(self._folder, LocalFolder):
+        if self._folder is None or self.is_remote:
             return None
         held = sum(file.stat().st_size for file in Path(self._folder.url).rglob("[!.]*"))
         return held + shutil.disk_usage(self._folder.url).free

@@ -10,12 +10,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from distmmf.runtime import progress
-from distmmf.runtime.memory import parse_bytes
+from distmmf.runtime.memory import machine_memory, parse_bytes
 from distmmf.runtime.threads import Threads
 from distmmf.runtime.workspaces import release_workspaces
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Worker
 
     from distmmf.runtime.workers import Workers
 
@@ -37,8 +37,21 @@ def _current_client() -> Client | None:
     return None
 
 
+def _current_worker() -> Worker | None:
+    """The Dask worker in one of whose tasks this is called."""
+    if "distributed" in sys.modules:
+        from distributed import get_worker
+
+        with suppress(ValueError):
+            return get_worker()
+    return None
+
+
 class Runner:
     """Runs tasks on the given Dask client, else on the current one, else on threads. It starts no process.
+
+    Inside a Dask task, waiting for other tasks could take the last free thread. So there it runs them on that
+    task's own share of the worker, or, if it is given a client, gives the task's thread back.
 
     Attributes
     ----------
@@ -53,16 +66,24 @@ class Runner:
     """
 
     def __init__(self, client: Client | None = None, memory_limit: str | int | None = None) -> None:
-        self.client = client or _current_client()
+        worker = _current_worker()
+        self.client = client or (None if worker else _current_client())
         self.in_process = self.client is None
         self.timings: dict[str, float] = {}
         limit = None if memory_limit is None else parse_bytes(memory_limit)
         self._backend: Threads | Workers
-        if self.client is None:
+        if self.client is None and worker:
+            share = (worker.memory_manager.memory_limit or machine_memory()) // worker.state.nthreads
+            self._backend = Threads(min(limit or share, share), most_threads=1)
+        elif self.client is None:
             self._backend = Threads(limit)
         else:
+            from distributed import secede
+
             from distmmf.runtime import workers
 
+            if worker:
+                secede()
             self._backend = workers.Workers(self.client, limit)
         self.slots, self.memory = self._backend.slots, self._backend.memory
 

@@ -15,9 +15,9 @@ _LEAST_BYTES_PER_THREAD = 400_000_000
 class Threads:
     """The process counts as one worker, whose threads share its memory limit."""
 
-    def __init__(self, memory_limit: int | None) -> None:
+    def __init__(self, memory_limit: int | None, most_threads: int | None = None) -> None:
         usable = int((memory_limit or machine_memory()) * USABLE_SHARE)
-        self.slots = max(1, min(core_count(), usable // _LEAST_BYTES_PER_THREAD))
+        self.slots = max(1, min(most_threads or core_count(), usable // _LEAST_BYTES_PER_THREAD))
         self.memory = usable // self.slots
         self._pool = ThreadPoolExecutor(self.slots, thread_name_prefix="distmmf")
 

@@ -5,15 +5,13 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import pairwise, product
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from distmmf.jobs.job import Job
+from distmmf.jobs.shuffle import receive_parts, send_parts
 from distmmf.runtime import workspace
-from distmmf.sources.protocol import Source, digest, require_unchanged, spans
-
-if TYPE_CHECKING:
-    from distmmf.jobs.job import Job
+from distmmf.sources.protocol import Source, digest, spans
 
 BLOCK_BYTES = 2**25
 """The size of the blocks in which input is copied."""
@@ -30,7 +28,7 @@ def preferred_width(size: int) -> int:
 
 
 def block_shape(shape: tuple[int, int], chunks: tuple[int, int], itemsize: int) -> tuple[int, int]:
-    """Whole chunks that make up about `BLOCK_BYTES`, no flatter than a sixteenth of a panel's width."""
+    """Whole chunks that make up about `BLOCK_BYTES`, and at least 64 rows where the chunks allow."""
     height, width = min(chunks[0], shape[0]), min(chunks[1], shape[1])
     items = BLOCK_BYTES // itemsize
     width = min(shape[1], width * max(1, items // (max(height, PANEL_WIDTH // 16) * width)))
@@ -57,30 +55,35 @@ class ScratchCopy(Source):
 
     def write(self, block: Block, values: np.ndarray) -> None:
         rows, columns = block
-        tiles = {
-            str(left): np.ascontiguousarray(
-                values[:, left - columns.start : right - columns.start], self.dtype
-            )
+        tiles = (
+            (left, np.ascontiguousarray(values[:, left - columns.start : right - columns.start], self.dtype))
             for left, right in self._tiles(columns)
-        }
-        self._scratch.write(self._file(rows.start, columns.start), tiles)
+        )
+        send_parts(self._scratch, self._file(rows.start, columns.start), tiles)
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
         height = self._block_shape[0]
         tops = range(rows.start - rows.start % height, rows.stop, height)
-        for top, (left, right) in product(tops, self._tiles(columns)):
-            shape = (min(height, self.shape[0] - top), right - left)
-            row_offset, column_offset = top - rows.start, left - columns.start
-            target = out[
-                max(row_offset, 0) : row_offset + shape[0], max(column_offset, 0) : column_offset + shape[1]
-            ]
-            direct = target.shape == shape and target.flags.c_contiguous
-            tile = target if direct else workspace(shape, self.dtype)
-            tile = self._scratch.read(self._file(top, left), str(left), out=tile)
-            if tile is not target:
-                inside = tile[max(-row_offset, 0) :, max(-column_offset, 0) :]
-                target[...] = inside[: target.shape[0], : target.shape[1]]
+        for left, right in self._tiles(columns):
+            target = out[:, max(left - columns.start, 0) : right - columns.start]
+            # Tiles that cannot be read straight into their place pass through a workspace, a few at a time.
+            for batch in spans(
+                len(tops), max(1, BLOCK_BYTES // (height * (right - left) * self.dtype.itemsize))
+            ):
+                places = [target[max(top - rows.start, 0) : top - rows.start + height] for top in tops[batch]]
+                shapes = [(min(height, self.shape[0] - top), right - left) for top in tops[batch]]
+                tiles = [
+                    place
+                    if place.shape == shape and place.flags.c_contiguous
+                    else workspace(shape, self.dtype)
+                    for place, shape in zip(places, shapes, strict=True)
+                ]
+                receive_parts(self._scratch, [self._file(top, left) for top in tops[batch]], left, tiles)
+                for top, tile, place in zip(tops[batch], tiles, places, strict=True):
+                    if tile is not place:
+                        inside = tile[max(rows.start - top, 0) :, max(columns.start - left, 0) :]
+                        place[...] = inside[: place.shape[0], : place.shape[1]]
         return out
 
     def fingerprint(self) -> str:
@@ -98,20 +101,20 @@ def copy_to_scratch(
     source: Source, job: Job, *, tile_width: int | None = None, on_driver: bool = False
 ) -> Source:
     """Copy a source to scratch, decoding each chunk once: on the workers, or here if only this process can."""
-    fingerprint = source.fingerprint()
     block = block_shape(source.shape, source.chunks, source.dtype.itemsize)
-    staged = ScratchCopy(source, job, fingerprint, block, tile_width)
-    blocks = staged.blocks()
+    # The driver's copy has no checkpoints, so nothing needs to tell it from that of an earlier run.
+    copy = ScratchCopy(
+        source, job, job.new_folder("copy") if on_driver else source.fingerprint(), block, tile_width
+    )
+    blocks = copy.blocks()
     if on_driver:
         with job.runner.timed("Copying the input to scratch", len(blocks)) as advance:
             for each in blocks:
-                _copy_block(each, source, staged)
+                _copy_block(each, source, copy)
                 advance()
     else:
-        step = f"rechunk-{staged.fingerprint()}"
-        job.step(step, "Rechunking", _copy_block, blocks, source, staged)
-    require_unchanged(source, fingerprint)
-    return staged
+        job.step(f"rechunk-{copy.fingerprint()}", "Rechunking", _copy_block, blocks, source, copy)
+    return copy
 
 
 def read_reused(source: Source, rows: slice, columns: slice) -> np.ndarray:
@@ -120,6 +123,6 @@ def read_reused(source: Source, rows: slice, columns: slice) -> np.ndarray:
     return source.read(rows, columns, workspace(shape, source.dtype))
 
 
-def _copy_block(block: Block, source: Source, staged: ScratchCopy) -> dict[str, np.ndarray]:
-    staged.write(block, read_reused(source, *block))
+def _copy_block(block: Block, source: Source, copy: ScratchCopy) -> dict[str, np.ndarray]:
+    copy.write(block, read_reused(source, *block))
     return {}

@@ -218,8 +218,8 @@ class LocalFolder(Folder):
             path.unlink(missing_ok=True)
 
     def move(self, target: Folder) -> None:
+        _sync(Path(self.url))
         Path(self.url).replace(target.url)
-        _sync(Path(target.url))
         _sync(Path(target.url).parent)
 
     def exists(self) -> bool:

@@ -106,7 +106,7 @@ def test_a_secret_in_an_argument_is_not_echoed(run_cli):
 
 def test_info_describes_a_store(job):
     summary = json.loads(invoke("info", job[2], "--json").stdout)
-    assert (summary["kind"], summary["format"]) == ("mmf", 1)
+    assert (summary["kind"], summary["format"]) == ("mmf", 2)
     assert (job[2] / summary["group"] / "zarr.json").exists()
     assert list(summary["arrays"]["core"]["shape"].values()) == [5, 5]
     assert f"{summary['relative_error']:.6g}" in invoke("info", job[2]).stdout

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distmmf.jobs.scratch import Scratch
+from distmmf.jobs.shuffle import receive_parts, send_parts
 from distmmf.kernels.entries import ENTRY, sort_entries
 from distmmf.mmf.engine.route import Routing
 
@@ -20,10 +21,8 @@ def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
 def send(entries: np.ndarray, routing: Routing, scratch: Scratch, file: str) -> None:
     groups = routing.branch_of[entries["row"]] // routing.group_size
     entries, edges = sort_entries(entries, groups, len(routing.groups))
-    scratch.write(
-        file,
-        {str(group): entries[edges[group] : edges[group + 1]].view(np.int64) for group in routing.groups},
-    )
+    parts = ((group, entries[edges[group] : edges[group + 1]].view(np.int64)) for group in routing.groups)
+    send_parts(scratch, file, parts)
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Sent:
 
     def receive(self, group: int, routing: Routing) -> Iterator[tuple[int, np.ndarray]]:
         """Each branch of a group, and its entries: sorted by column, with its rows numbered from 0."""
-        entries = joined(self.scratch.read(file, str(group)) for file in self.files)
+        entries = joined(receive_parts(self.scratch, self.files, group))
         branches, offset = routing.branches(group), routing.span(group).start
         entries["row"] = routing.place_of[entries["row"]] - offset
         entries, _ = sort_entries(entries, entries["column"].copy(), len(routing.rows))
