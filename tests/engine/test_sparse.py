@@ -83,7 +83,7 @@ def test_a_graph_without_locality_keeps_to_its_bound_and_a_true_error(options, m
     on_cluster = distmmf.factorize(matrix, client=client, **options)
 
     def counting(scratch, name, arrays):
-        written[name.rpartition("/")[0]] += len(arrays["data"]) if "indptr" in arrays else 0
+        written[name.rpartition("/")[0]] += len(arrays.get("data", ())) if isinstance(arrays, dict) else 0
         write(scratch, name, arrays)
 
     monkeypatch.setattr(Scratch, "write", counting)

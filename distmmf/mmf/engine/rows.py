@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from distmmf.jobs.job import Arrays
 from distmmf.jobs.scratch import Scratch
+from distmmf.jobs.shuffle import read_each, receive_parts, send_parts
 from distmmf.mmf.engine.active import Stage
 from distmmf.mmf.engine.route import Routing
 from distmmf.runtime import workspace
 from distmmf.sources import Source
 from distmmf.sources.protocol import digest, spans
-from distmmf.store.folder import concurrently
-
-T = TypeVar("T")
 
 MOST_DEALERS = 32
 """Every group reads from every dealer's file, so their number is bounded however large the matrix is."""
@@ -72,11 +69,9 @@ class Dealt:
         members = np.sort(routing.rows[routing.span(group)])
         edges = members.searchsorted([0, *(run.stop for run in self.runs)])
         rows = workspace((len(members), self.width), self.dtype)
-
-        def receive(run: int) -> None:
-            self.scratch.read(f"{self.folder}/{run}", str(group), rows[edges[run] : edges[run + 1]])
-
-        read_each(self.scratch, receive, np.flatnonzero(np.diff(edges)).tolist())
+        runs = np.flatnonzero(np.diff(edges)).tolist()
+        places = [rows[edges[run] : edges[run + 1]] for run in runs]
+        receive_parts(self.scratch, [f"{self.folder}/{run}" for run in runs], group, places)
         for branch in routing.branches(group):
             yield branch, take_rows(rows, members.searchsorted(routing.members(branch)))
 
@@ -104,19 +99,11 @@ def deal(stage: Stage, source: Source) -> Dealt:
 def _deal_run(source: Source, dealt: Dealt, hand: tuple[int, slice, np.ndarray]) -> Arrays:
     number, run, group_of = hand
     rows = source.read(run, slice(None), workspace((len(group_of), dealt.width), dealt.dtype))
-    shares = (
-        (str(group), take_rows(rows, np.flatnonzero(group_of == group))) for group in np.unique(group_of)
-    )
-    dealt.scratch.write(f"{dealt.folder}/{number}", shares)
+    shares = ((group, take_rows(rows, np.flatnonzero(group_of == group))) for group in np.unique(group_of))
+    send_parts(dealt.scratch, f"{dealt.folder}/{number}", shares)
     return {}
 
 
 def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`array[rows]`, in a workspace."""
     return np.take(array, rows, axis=0, mode="clip", out=workspace((len(rows), array.shape[1]), array.dtype))
-
-
-def read_each(scratch: Scratch, read: Callable[[int], T], files: Iterable[int]) -> list[T]:
-    """Read many files of scratch. Over a network they are requested together, to hide the latency."""
-    is_remote = not scratch.in_memory and "://" in scratch.url("")
-    return concurrently(read, files) if is_remote else list(map(read, files))
