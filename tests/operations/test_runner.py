@@ -121,3 +121,17 @@ def test_a_limit_on_an_enclosing_cgroup_is_found(tmp_path):
     (step.parent / "memory.max").write_text("4000000000\n")
     (tmp_path / "cgroup").write_text("0::/slurm/job_7/step_0\n")
     assert _cgroup_limits(tmp_path / "cgroup", tmp_path) == [4_000_000_000]
+
+
+def test_tasks_that_start_jobs_do_not_wait_for_each_other(client):
+    def job(given):
+        from distributed import get_client
+
+        own = get_client()
+        with Runner(own if given else None) as runner:
+            return runner.in_process, runner.map("negate", operator.neg, range(3))
+
+    for given in (False, True):
+        # There are more of them than the cluster has threads.
+        tasks = client.map(job, [given] * 3, pure=False)
+        assert [task.result(60) for task in tasks] == [(not given, [0, -1, -2])] * 3

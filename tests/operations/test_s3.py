@@ -116,3 +116,21 @@ def test_a_wrong_secret_is_bad_input_and_is_not_shown(s3, toy):
     log = toy("s3://bucket/denied", env=s3.env | {"AWS_SECRET_ACCESS_KEY": "hunter2"}).finish(2).log
     assert "check the credentials" in log
     assert "hunter2" not in log
+
+
+def test_conversions_are_replaced_and_checked_on_s3(s3, start):
+    script = """
+import numpy as np, distmmf
+from distmmf.store.folder import open_folder
+from distmmf.store.publishing import verify_publication
+for url in ("s3://bucket/converted.zarr", "s3://bucket/converted.npy"):
+    for rows in (9, 5):
+        distmmf.convert(np.full((rows, 3), rows / 2), url, overwrite=True)
+    verify_publication(open_folder(url))
+    print(distmmf.open_table(url).read(slice(None), slice(None)).sum())
+open_folder("s3://bucket/converted.zarr").remove("matrix/c/0/0")
+verify_publication(open_folder("s3://bucket/converted.zarr"))"""
+    done = start([sys.executable, "-c", script], s3.env).finish(1)
+    assert done.output.split() == ["37.5", "37.5"]
+    assert "matrix/c/0/0 is missing" in done.log
+    assert not [name for name in s3.files.find("bucket") if "converted" in name and "draft" in name]
