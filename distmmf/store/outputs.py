@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any, Self
 
@@ -55,7 +55,6 @@ class Output(ABC):
     """A place that one job at a time writes. A reader finds the old output or the new, never a mixture."""
 
     lock: Lock
-    _cleanup: ExitStack
     job: str | None = None
     """The identity of the job whose output is there."""
     version: str | None = None
@@ -102,7 +101,7 @@ class Output(ABC):
         self.check(inputs)
         existed = self.folder.exists()
         try:
-            with Lock(self.work, self.folder.url) as self.lock, ExitStack() as self._cleanup:
+            with Lock(self.work, self.folder.url) as self.lock:
                 # Another job may have finished here in the meantime.
                 self._inspect()
                 yield self

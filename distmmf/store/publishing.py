@@ -8,10 +8,10 @@ from __future__ import annotations
 import json
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
@@ -46,19 +46,29 @@ class Draft:
 class Publication(Output):
     """`kind` says what made it. With `renew`, it takes the place of an output of that kind without being asked."""
 
+    _cleanup: ExitStack
+
     def __init__(self, location: Location, kind: str, renew: bool = False) -> None:
         super().__init__(location)
         self.kind, self._renew = kind, renew
 
     def new_draft(self) -> Draft:
-        """A vacant place, on the output's own storage, that lasts as long as the lock."""
-        for name in self.work.names():
-            if name.startswith(_PASSING):
-                self.work.remove(name)
+        """A vacant place that lasts as long as the lock."""
+        return Draft(self._passing_folder())
+
+    @contextmanager
+    def locked(self, inputs: Iterable[Location | None] = ()) -> Iterator[Self]:
+        with super().locked(inputs), ExitStack() as self._cleanup:
+            for name in self.work.names():
+                if name.startswith(_PASSING):
+                    self.work.remove(name)
+            yield self
+
+    def _passing_folder(self) -> Folder:
         folder = self.work / f"{_PASSING}{uuid.uuid4().hex}"
         folder.create()
         self._cleanup.callback(folder.remove)
-        return Draft(folder)
+        return folder
 
 
 class ZarrOutput(Publication):
@@ -105,13 +115,14 @@ class ZarrOutput(Publication):
             raise InputError(
                 f"{self.folder.url} holds {foreign[0]}, which distmmf did not write; choose another path"
             )
+        old = self._passing_folder()
         self.lock.check()
         self.work.write(_JOURNAL, [to_json(sorted({*self._own, *entries})).encode()], durable=True)
         self.folder.remove(METADATA)
         for name in sorted(present & self._own):
             if self.folder.is_local:
                 # Renaming is quicker than removing, and the store is closed meanwhile.
-                (self.folder / name).move(result.folder / f".old-{name}")
+                (self.folder / name).move(old / name)
             else:
                 self.folder.remove(name)
         for name in entries:
@@ -157,7 +168,7 @@ class FileOutput(Publication):
     def new_draft(self) -> Draft:
         """The libraries that write files need a local path."""
         if self.folder.is_local:
-            return Draft(super().new_draft().folder / self._name.lower())
+            return Draft(self._passing_folder() / self._name.lower())
         temporary = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="distmmf-"))
         return Draft(open_folder(temporary) / self._name.lower())
 

@@ -38,7 +38,9 @@ def test_a_fold_resumes_at_its_position_however_it_is_then_cut(resumed, monkeypa
     with pytest.raises(TryAgainError):
         job.fold("sum", "Adding", total, spans(10 * done, 3), add, done)
     seen.clear()
-    assert resumed().fold("sum", "Adding", total, spans(10 * done, 7), add, np.inf)["x"] == sum(range(10 * done))
+    assert resumed().fold("sum", "Adding", total, spans(10 * done, 7), add, np.inf)["x"] == sum(
+        range(10 * done)
+    )
     assert min(seen) == done
 
 

@@ -58,7 +58,15 @@ def server(tmp_path, monkeypatch):
 def test_every_way_of_reading_gives_the_same_bytes(server, tmp_path, where):
     server.has_ranges = where == "web"
     folder = open_folder(tmp_path if where == "disk" else server.url)
-    for offset, length in [(0, None), (0, 0), (7, 100), (49_990, None), (-20, None), (-20, 5), (-90_000, None)]:
+    for offset, length in [
+        (0, None),
+        (0, 0),
+        (7, 100),
+        (49_990, None),
+        (-20, None),
+        (-20, 5),
+        (-90_000, None),
+    ]:
         assert folder.read("data", offset, length) == DATA[offset:][:length]
     with folder.open("data") as file:
         file.read_into(80, target := np.empty(10, np.int64))
@@ -68,7 +76,9 @@ def test_every_way_of_reading_gives_the_same_bytes(server, tmp_path, where):
         stream = file.stream(1000)
         stream.seek(-3000, 2)
         assert (stream.read(10), stream.read()) == (DATA[-3000:-2990], DATA[-2990:])
-    assert {name: mark.size for name, mark in folder.listing(["data", "absent"]).items()} == {"data": len(DATA)}
+    assert {name: mark.size for name, mark in folder.listing(["data", "absent"]).items()} == {
+        "data": len(DATA)
+    }
 
 
 @pytest.mark.parametrize("fault", [429, 503, "hang up", "cut"])
@@ -89,7 +99,9 @@ def test_a_busy_server_is_not_taken_for_a_missing_file(server):
         open_folder(f"{server.url}/data").exists()
 
 
-@pytest.mark.parametrize(("name", "failing"), [("t.npy", ""), ("t.csv", ""), ("t.zarr", ""), ("t.zarr", "/c/")])
+@pytest.mark.parametrize(
+    ("name", "failing"), [("t.npy", ""), ("t.csv", ""), ("t.zarr", ""), ("t.zarr", "/c/")]
+)
 def test_an_input_outlasts_passing_faults(server, tmp_path, name, failing):
     values = np.arange(24.0).reshape(6, 4) ** 1.5
     np.save(tmp_path / "t.npy", values)

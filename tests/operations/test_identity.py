@@ -27,9 +27,32 @@ def capturing(value):
 
 def test_different_values_have_different_digests():
     values = [
-        *(None, 0, 0.0, False, "0", "", [], [[]], [0], [0, 0], [[0], 0], ["a", "b"], ["ab"], {"a": 1}, {"a": 2}),
+        *(
+            None,
+            0,
+            0.0,
+            False,
+            "0",
+            "",
+            [],
+            [[]],
+            [0],
+            [0, 0],
+            [[0], 0],
+            ["a", "b"],
+            ["ab"],
+            {"a": 1},
+            {"a": 2},
+        ),
         *(np.zeros(2), np.zeros((1, 2)), np.zeros(2, int), np.array(["a"], object), np.array(["b"], object)),
-        *(Settings(1), Settings(2), capturing(1), capturing(2), partial(round, ndigits=1), partial(round, ndigits=2)),
+        *(
+            Settings(1),
+            Settings(2),
+            capturing(1),
+            capturing(2),
+            partial(round, ndigits=1),
+            partial(round, ndigits=2),
+        ),
         *(pd.Series([1], ["a"]), pd.Series([1], ["b"]), slice(0, 1), slice(0, 2)),
         *(open_matrix(MATRIX), open_matrix(2 * MATRIX), open_matrix(MATRIX, labels=range(1, 13))),
     ]

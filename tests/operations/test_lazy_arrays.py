@@ -31,12 +31,16 @@ def test_any_rows_can_be_read_and_xarray_reads_them_all(out):
     write_store(out, holding(VALUES))
     for rows in (slice(None), slice(3, 4), slice(7, 25), slice(8, 16), slice(30, 99), slice(5, 5)):
         np.testing.assert_array_equal(stored(out).read(rows), VALUES[rows])
-    np.testing.assert_array_equal(StoredSource(stored(out), "y").read(slice(5, 20), slice(1, 3)), VALUES[5:20, 1:3])
+    np.testing.assert_array_equal(
+        StoredSource(stored(out), "y").read(slice(5, 20), slice(1, 3)), VALUES[5:20, 1:3]
+    )
     group = next(out.glob("generation-*")).name
     np.testing.assert_array_equal(xr.open_zarr(out, group=group, consolidated=False).y, VALUES)
 
 
-@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 9), lambda path: path.write_bytes(bytes(160))])
+@pytest.mark.parametrize(
+    "damage", [os.remove, lambda path: os.truncate(path, 9), lambda path: path.write_bytes(bytes(160))]
+)
 def test_damage_shows_when_the_rows_are_used_and_a_rerun_mends_it(out, damage):
     def run():
         return run_job(lambda job: holding(VALUES), out=out, input_bytes=0)
@@ -65,6 +69,8 @@ def test_an_array_outlives_the_scratch_that_it_was_made_in(tmp_path, client, pla
     monkeypatch.undo()
     monkeypatch.chdir(tmp_path)
     source = open_table(values := np.tile(VALUES, (12_000, 1)))
-    result = run_job(lambda job: holding(source.prepare(job)), out=place, scratch="s", input_bytes=0, client=client)
+    result = run_job(
+        lambda job: holding(source.prepare(job)), out=place, scratch="s", input_bytes=0, client=client
+    )
     assert not list(tmp_path.glob("s/*"))
     np.testing.assert_array_equal(result.lazy["y"][1].read(), values)

@@ -23,7 +23,7 @@ FRAME = pd.DataFrame(RANDOM.standard_normal((40, 3)) * [1, 1e-30, 1e30], LABELS,
 FRAME.iloc[5, 1] = np.nan
 
 READERS = {
-    ".csv": lambda path: pd.read_csv(path, index_col=0, float_precision="round_trip"),
+    ".csv": lambda path: pd.read_csv(path, index_col=0, dtype=str).astype(float),
     ".parquet": pd.read_parquet,
     ".nc": lambda path: xr.load_dataarray(path).to_pandas(),
     ".zarr": lambda path: xr.open_dataarray(path, engine="zarr", consolidated=False).to_pandas(),
@@ -79,7 +79,8 @@ def test_a_filled_cube_keeps_its_units_coordinates_and_calendar(tmp_path, ending
     for place, truth in [(path, model.impute(cube)), (copy, cube)]:
         found = xr.load_dataarray(place, **options)
         xr.testing.assert_allclose(found, truth)
-        assert (found.units, found.lat.units, found.time.dt.calendar) == ("K", "degrees_north", "360_day")
+        assert (found.lat.units, found.time.dt.calendar) == ("degrees_north", "360_day")
+        assert found.attrs == truth.attrs | ({"distmmf_all_chunks_written": 1} if options else {})
 
 
 def test_a_flat_table_names_the_cells_of_a_grid(tmp_path):
@@ -137,6 +138,7 @@ def test_a_rerun_leaves_its_own_output_alone_and_never_replaces_an_edited_one(tm
     assert_holds(out, FRAME)
 
 
+@pytest.mark.filterwarnings("ignore:Object at .distmmf")
 @pytest.mark.parametrize("name", ["t.zarr", "t.csv"])
 def test_a_stop_at_any_write_or_move_leaves_one_version_or_none(tmp_path, monkeypatch, name):
     out, steps_left = tmp_path / name, -1
@@ -193,7 +195,9 @@ def test_the_command_writes_each_output_by_its_ending(tmp_path, run_cli):
     run_cli(*command, cwd=tmp_path)
     model = distmmf.load(tmp_path / "m.zarr")
     np.testing.assert_allclose(np.load(tmp_path / "l.npy"), model.transform(table))
-    pd.testing.assert_frame_equal(READERS[".csv"](tmp_path / "filled.csv"), model.impute(table), check_names=False)
+    pd.testing.assert_frame_equal(
+        READERS[".csv"](tmp_path / "filled.csv"), model.impute(table), check_names=False
+    )
     assert np.argwhere(pd.read_parquet(tmp_path / "v.parquet").to_numpy()).tolist() == [[2, 1]]
     assert run_cli(*command, cwd=tmp_path).stderr.count("already holds the result") == 4
     os.truncate(tmp_path / "filled.csv", 100)

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+from distributed import get_client
 from hypothesis import given
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -124,14 +125,12 @@ def test_a_limit_on_an_enclosing_cgroup_is_found(tmp_path):
 
 
 def test_tasks_that_start_jobs_do_not_wait_for_each_other(client):
-    def job(given):
-        from distributed import get_client
-
+    def job(has_client):
         own = get_client()
-        with Runner(own if given else None) as runner:
+        with Runner(own if has_client else None) as runner:
             return runner.in_process, runner.map("negate", operator.neg, range(3))
 
-    for given in (False, True):
+    for has_client in (False, True):
         # There are more of them than the cluster has threads.
-        tasks = client.map(job, [given] * 3, pure=False)
-        assert [task.result(60) for task in tasks] == [(not given, [0, -1, -2])] * 3
+        tasks = client.map(job, [has_client] * 3, pure=False)
+        assert [task.result(60) for task in tasks] == [(not has_client, [0, -1, -2])] * 3
