@@ -15,6 +15,10 @@ class DamagedStoreError(InputError):
     """A result or a checkpoint is incomplete or fails its checksum."""
 
 
+class CompressedStoreError(InputError):
+    """A path that was to be read as an array holds a compressed matrix, which only `distmmf.load` decodes."""
+
+
 class TryAgainError(RuntimeError):
     """The surroundings failed (workers, disk, a lock, a changing input). The same job may succeed later."""
 

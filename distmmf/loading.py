@@ -12,6 +12,7 @@ from distmmf.store import Contents, read_store
 # A store's kind, and the function that turns its contents into a result. Each imports only what it needs.
 _READERS = {
     "mmf": "distmmf.mmf.result.factorization:Factorization.from_contents",
+    "compressed": "distmmf.compression.result:Compressed.from_contents",
     "ppca": "distmmf.ppca.estimators:from_contents",
     "factor_analysis": "distmmf.ppca.estimators:from_contents",
 }
@@ -27,7 +28,7 @@ def load(store: str | PathLike[str]) -> Any:
 
     Returns
     -------
-    Factorization, PPCA or FactorAnalysis
+    Factorization, Compressed, PPCA or FactorAnalysis
 
     Raises
     ------

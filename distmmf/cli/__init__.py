@@ -12,6 +12,7 @@ from distmmf.cli.settings import add_settings
 COMMANDS = {
     "clusters": "graph",
     "compare": "graph",
+    "compress": "compress",
     "convert": "convert",
     "graph": "graph",
     "demo": "demo",

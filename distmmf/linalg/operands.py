@@ -32,6 +32,18 @@ class SymmetricOperator(LinearOperator):
     rmatvec, rmatmat, _transpose = matvec, matmat, _adjoint
 
 
+class ImmutableOperator(SymmetricOperator):
+    """No attribute changes once the constructor has set `_is_built`."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_is_built" in vars(self):
+            raise AttributeError(f"A {type(self).__name__} is immutable: {name!r} cannot be changed.")
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+
 def require_finite_shift(shift: float) -> None:
     if not np.isfinite(shift):
         raise InputError(f"The shift must be a finite number, not {shift}.")

@@ -24,7 +24,7 @@ def parse_bytes(size: str | int) -> int:
         except (ValueError, OverflowError):
             raise InputError(f"{size!r} is not a size; write it like 4GB or 512MiB") from None
     if size <= 0:
-        raise InputError(f"a memory limit must be positive, not {size}")
+        raise InputError(f"a size must be positive, not {size}")
     return int(size)
 
 

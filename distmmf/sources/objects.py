@@ -50,6 +50,8 @@ def open_object(data: Any, role: Role, options: ReadOptions) -> Source:
     if is_instance(data, "pandas", "DataFrame"):
         return from_frame(data, role, options)
     options.require_use("array", f"an object of type {type(data).__name__}")
+    if hasattr(data, "as_source"):
+        return data.as_source()
     if is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
         return SparseSource(data, "the sparse matrix")
     if is_instance(data, "networkx", "Graph"):

@@ -24,6 +24,7 @@ ASSUMED_LIMIT = "8GB"
     "--shape", metavar="ROWS[xCOLUMNS]", help="Plan for float32 in 1024 × 1024 chunks, without a SOURCE."
 )
 @click.option("--components", type=click.IntRange(min=0), metavar="Q", help="Plan a PPCA of a table instead.")
+@click.option("--compress", is_flag=True, help="Plan a compression instead.")
 @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="[default: one a core]")
 @click.option(
     "--memory-limit",
@@ -36,6 +37,7 @@ def plan(
     source: Source | None,
     shape: str | None,
     components: int | None,
+    compress: bool,
     workers: int | None,
     memory_limit: str | None,
     as_json: bool,
@@ -50,11 +52,13 @@ def plan(
 
     if (source is None) == (shape is None):
         raise click.UsageError("give either SOURCE or --shape")
+    if compress and components is not None:
+        raise click.UsageError("give either --compress or --components")
     workers = workers or default_workers()
     limit = parse_bytes(
         memory_limit or (ASSUMED_LIMIT if workers > core_count() else machine_memory() // workers)
     )
-    planned = _plan(source or _imagined(str(shape)), components, task_memory(limit), arguments)
+    planned = _plan(source or _imagined(str(shape)), components, compress, task_memory(limit), arguments)
     needed = worker_limit(planned.task_bytes)
     text = (
         f"{planned}\n  workers            {workers:,}, limited to {format_bytes(limit)} each\n"
@@ -77,9 +81,15 @@ def _imagined(shape: str) -> Source:
     return zeros.replace(chunks=(min(rows, 1024), min(columns, 1024)))
 
 
-def _plan(source: Source, components: int | None, memory: int, arguments: dict[str, Any]) -> Any:
+def _plan(
+    source: Source, components: int | None, compress: bool, memory: int, arguments: dict[str, Any]
+) -> Any:
     from distmmf.sources import open_matrix, open_table
 
+    if compress:
+        from distmmf.compression.plan import plan_compression
+
+        return plan_compression(open_matrix(source), memory)
     if components is not None:
         from distmmf.ppca.plan import plan_table
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -26,9 +29,10 @@ def verify(
 ) -> None:
     """Check every file of STORE: a result, a converted table, or the outputs of a model.
 
-    Given the SOURCE of an MMF, also recompute the relative error, in one pass over the matrix.
+    Given the SOURCE of an MMF or a compressed matrix, also recompute the relative error, in one pass over the matrix.
     """
     import distmmf
+    from distmmf.compression.result import Compressed
     from distmmf.loading import from_contents
     from distmmf.store import read_store, redact
     from distmmf.store.folder import open_folder
@@ -44,22 +48,32 @@ def verify(
     contents = read_store(store)
     contents.verify()
     result = from_contents(contents)
-    if isinstance(result, distmmf.Factorization):
+    if isinstance(result, distmmf.Factorization | Compressed):
         summary["relative_error"] = result.relative_error
         symmetrize = symmetrize or result.info.get("options", {}).get("symmetrize", False)
     if source is not None:
-        import math
-
-        from distmmf.answers.scoring import scores
-
         with cluster(options, source.nbytes) as running:
-            missed = scores(result, source, symmetrize=symmetrize, **running)
-        error = summary["recomputed_error"] = math.hypot(*missed) / (result.norm or 1)
+            error, close = _recomputed(result, source, symmetrize, running)
+        summary["recomputed_error"] = error
         finding = (
             f"relative error on {source.name} is {error:.6g}; the store says {result.relative_error:.6g}"
         )
-        floor = 1e-3 if source.dtype == "float32" else 1e-6
-        if not math.isclose(error, result.relative_error, rel_tol=0.01, abs_tol=floor):
+        if not close(error, result.relative_error):
             raise NotAccurateEnoughError(f"the {finding}, so it was made from another matrix")
         text += f" The {finding}."
     report(summary, text, as_json)
+
+
+def _recomputed(
+    result: Any, source: Source, symmetrize: bool, running: dict[str, Any]
+) -> tuple[float, Callable[[float, float], bool]]:
+    """The relative error on the source, and how close to it the stored one must be."""
+    from distmmf.answers.scoring import scores
+    from distmmf.compression.checking import recompute_error
+    from distmmf.compression.result import Compressed
+
+    if isinstance(result, Compressed):
+        error = recompute_error(result, source, symmetrize, **running)
+        return error, partial(math.isclose, rel_tol=0.025, abs_tol=1e-14)
+    error = math.hypot(*scores(result, source, symmetrize=symmetrize, **running)) / (result.norm or 1)
+    return error, partial(math.isclose, rel_tol=0.01, abs_tol=1e-3 if source.dtype == "float32" else 1e-6)

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from distmmf.errors import InputError
 from distmmf.kernels.apply.basis import sparse_basis
 from distmmf.kernels.apply.rotate import rotate_rows, unrotate_rows
-from distmmf.linalg.operands import SymmetricOperator, map_columns, require_finite_shift
+from distmmf.linalg.operands import ImmutableOperator, map_columns, require_finite_shift
 
 if TYPE_CHECKING:
     import dask.array
@@ -36,7 +36,7 @@ def _sealed(array: np.ndarray) -> np.ndarray:
     return array.view()
 
 
-class MultiresolutionOperator(SymmetricOperator):
+class MultiresolutionOperator(ImmutableOperator):
     """The immutable operator `QᵀHQ`: `Q` is a product of small rotations, and `H` is diagonal but for its core.
 
     Operands are (m,) or (m, n) arrays. Pandas and xarray objects are matched to `labels`, and come back labelled.
@@ -61,14 +61,6 @@ class MultiresolutionOperator(SymmetricOperator):
         super().__init__(np.float64, (size, size))
         self._validate()
         self._is_built = True
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if "_is_built" in vars(self):
-            raise AttributeError(f"A {type(self).__name__} is immutable: {name!r} cannot be changed.")
-        super().__setattr__(name, value)
-
-    def __delattr__(self, name: str) -> None:
-        self.__setattr__(name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, as unpickled arrays would be writable.

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from distmmf.errors import DamagedStoreError
+from distmmf.errors import CompressedStoreError, DamagedStoreError
 from distmmf.sources.boxes import BoxReader
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
@@ -34,7 +34,11 @@ def read_zarr(file: InputFile, role: Role, options: ReadOptions) -> Source:
         store = zarr.storage.FsspecStore.from_url(f"zip://::{file.url}", read_only=True)
     # Consolidated metadata may be stale, but a web server offers nothing else.
     consolidated = None if file.url.startswith("http") else False
-    node = retrying(partial(zarr.open, store, mode="r", path=path, use_consolidated=consolidated), file.name)
+    node: Any = retrying(
+        partial(zarr.open, store, mode="r", path=path, use_consolidated=consolidated), file.name
+    )
+    if "distmmf_format" in node.attrs and node[node.attrs["current"]].attrs.get("kind") == "compressed":
+        raise CompressedStoreError(f"{file.name} holds a compressed matrix; open it with distmmf.load")
     return read_dataset(ZarrNode(node), file.name, role, options)
 
 
