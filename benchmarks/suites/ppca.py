@@ -129,9 +129,9 @@ def _gaps(folder: Path, samples: int) -> Iterator[Row]:
     path = _store(folder / "gaps", (samples, 256), 20_000, gaps=0.2)
     PPCA(1).fit(_rows(50, 8, gaps=0.2))
     seconds, model = timed(lambda: PPCA(COMPONENTS).fit(path))
-    step = model.summary()["timings"]["EM"] / model.n_iter_
+    step = model.summary()["timings"]["Inferring"] / model.n_iter_
     note = f"{model.n_iter_} steps and {seconds:.1f} s to converge"
-    yield Row(f"an EM step with 20% gaps, q = {COMPONENTS}", step, "a complete fit", complete, note)
+    yield Row(f"a step with 20% gaps, q = {COMPONENTS}", step, "a complete fit", complete, note)
 
 
 def _in_memory(large: bool) -> Iterator[Row]:

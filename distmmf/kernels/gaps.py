@@ -8,6 +8,8 @@ import numpy as np
 
 from distmmf.kernels.jit import kernel, strict_kernel
 
+_LANES_IN_CACHE = 256
+
 
 @kernel
 def fill_with_means(block: np.ndarray, observed: np.ndarray) -> None:
@@ -41,7 +43,7 @@ def whiten(
 @strict_kernel
 def solve_posteriors(packed: np.ndarray, vectors: np.ndarray, log_determinants: np.ndarray) -> None:
     """For each column, with `M = I + P` and `P` semidefinite: `P ← M⁻¹`, `b ← M⁻¹b`, and `log det M`."""
-    _factor(packed, len(vectors), log_determinants)
+    _factor(packed, len(vectors), 1.0, log_determinants)
     _substitute(packed, vectors)
     _invert(packed, len(vectors))
 
@@ -52,6 +54,29 @@ def add_outer_products(packed: np.ndarray, vectors: np.ndarray) -> None:
     for i in range(len(vectors)):
         for j in range(i + 1):
             _add_product(packed[_at(i, j)], 1.0, vectors[i], vectors[j])
+
+
+def log_determinants(packed: np.ndarray, size: int) -> np.ndarray:
+    """Of each column's matrix. One that is not positive definite gives −∞ or NaN."""
+    results = np.empty(packed.shape[1])
+    for left in range(0, len(results), _LANES_IN_CACHE):
+        part = slice(left, left + _LANES_IN_CACHE)
+        _factor(packed[:, part].copy(), size, 0.0, results[part])
+    return results
+
+
+def multiply_packed(packed: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """`Pb` for each column."""
+    products = np.zeros_like(vectors)
+    _add_products(packed, vectors, products)
+    return products
+
+
+@strict_kernel
+def _add_products(packed: np.ndarray, vectors: np.ndarray, products: np.ndarray) -> None:
+    for i in range(len(vectors)):
+        for j in range(len(vectors)):
+            _add_product(products[i], 1.0, packed[_at(max(i, j), min(i, j))], vectors[j])
 
 
 @strict_kernel
@@ -72,8 +97,8 @@ def _scale(target: np.ndarray, sign: float, factor: np.ndarray) -> None:
 
 
 @strict_kernel
-def _factor(packed: np.ndarray, size: int, log_determinants: np.ndarray) -> None:
-    """`P ← L`, the Cholesky factor of `I + P`, with the reciprocals on its diagonal."""
+def _factor(packed: np.ndarray, size: int, shift: float, log_determinants: np.ndarray) -> None:
+    """`P ← L`, the Cholesky factor of `shift·I + P`, with the reciprocals on its diagonal."""
     for lane in range(len(log_determinants)):
         log_determinants[lane] = 0.0
     for i in range(size):
@@ -85,8 +110,8 @@ def _factor(packed: np.ndarray, size: int, log_determinants: np.ndarray) -> None
                 _scale(entry, 1.0, packed[_at(j, j)])
         pivot = packed[_at(i, i)]
         for lane in range(len(pivot)):
-            # No pivot of I + P is under 1, whatever rounding says.
-            value = 1.0 + max(pivot[lane], 0.0)
+            # No pivot is under the shift, whatever rounding says.
+            value = shift + max(pivot[lane], 0.0)
             log_determinants[lane] += np.log(value)
             pivot[lane] = 1.0 / np.sqrt(value)
 

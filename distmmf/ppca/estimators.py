@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from copy import copy
-from dataclasses import asdict
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -13,13 +13,14 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from distmmf.errors import InputError
 from distmmf.ppca import stored
+from distmmf.ppca.covariance import covariance
 from distmmf.ppca.features import Features
 from distmmf.ppca.fit import add_rows, fit, solve_summary
-from distmmf.ppca.model import Model, Request
+from distmmf.ppca.model import Model
 from distmmf.ppca.outputs.tables import answer, from_latent, open_for
+from distmmf.ppca.request import Request
 from distmmf.ppca.solvers.methods import TooFewSamplesError
 from distmmf.runtime.native import single_threaded_blas
-from distmmf.sources import open_table
 from distmmf.store import Contents, write_store
 from distmmf.store.folder import Location
 
@@ -31,19 +32,27 @@ class NoiseFloorWarning(UserWarning):
     """A noise variance came out as next to zero, and is held above a floor."""
 
 
-_WARNINGS = {"convergence": ConvergenceWarning, "noise": NoiseFloorWarning}
+_WARNINGS = {"convergence": ConvergenceWarning, "noise": NoiseFloorWarning, "components": UserWarning}
 
 _REFERENCE = """
 
     Parameters
     ----------
-    n_components : int, float or "evidence"
-        How many components; or the share of the variance that they must hold; or as many as the data support.
+    n_components : int, float, "evidence" or "held-out"
+        How many components; or the share of the variance that they must hold; or as many as the data support; or
+        as many as best fill entries that were hidden.
+    standardize : bool
+        Divide each feature by its standard deviation.
+    weights : array, Series, DataArray or "coslat", optional
+        Multiply each feature by this. "coslat" is the square root of the cosine of the latitude.
+    rotation : {"varimax", "promax"}, optional
+    promax_power : float
+        The higher, the more the components of promax may correlate.
     solver : {"auto", "exact", "iterative"}
-        "auto" is exact unless both sides of the table are large. Gaps are always fitted by EM.
+        "auto" is exact unless both sides of the table are large. Gaps are always fitted by variational Bayes.
     tol : float, optional
-        For the iterative solver, the relative residual of the eigenpairs (1e-7). For EM, the gain in
-        log-likelihood per observed entry over four steps (1e-9). For factor analysis, the gradient (1e-8).
+        For the iterative solver, the relative residual of the eigenpairs (1e-7). For variational Bayes, the bound's
+        gain per observed entry over four steps (1e-6). For factor analysis, the gradient (1e-8).
     max_iter : int
         The most passes, or iterations. Stopping short of `tol` gives a `ConvergenceWarning`.
     sample_dim : str, optional
@@ -54,19 +63,26 @@ _REFERENCE = """
     Attributes
     ----------
     mean_ : (d,)
+    scale_ : (d,)
+        What `standardize` and `weights` multiply each feature by. The components, their variances and the spectrum
+        are those of the scaled features; all else is in the table's units.
     components_ : (q, d)
-        Orthonormal rows. Like every attribute over the features, they are NaN where a feature is always
-        missing, and maps after a fit on xarray.
+        Unit rows, orthogonal unless rotated. Like every attribute over the features, they are NaN where a feature
+        is always missing, and maps after a fit on xarray.
     loadings_ : (d, q)
     explained_variance_, explained_variance_ratio_ : (q,)
         The model's variance along each component, with divisor n, and its share of the total.
-    noise_variance_ : float for PPCA, (d,) for factor analysis
+    noise_variance_ : float, or (d,) for factor analysis and with `standardize`
+    latent_correlation_ : (q, q)
+        The identity, except after promax.
     posterior_covariance_ : (q, q)
         Of the latent vector, given a complete row.
     spectrum_ : array
         The covariance's eigenvalues: all of them after an exact fit, else the leading q.
-    log_likelihood_, log_likelihoods_ : float, array
-        Of the fitted table, per sample: at the end, and after each step of EM.
+    log_likelihood_ : float
+        Of the fitted table, per sample.
+    log_likelihoods_ : array
+        The lower bound on it after each step of variational Bayes, with the parameters integrated out.
     converged_, n_iter_, residual_ : bool, int, float or None
         How the solver ended, and what it reached of what `tol` bounds.
     noise_floored_ : bool
@@ -81,6 +97,10 @@ class _LatentGaussian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         self,
         n_components: int | float | str = "evidence",
         *,
+        standardize: bool = False,
+        weights: Any = None,
+        rotation: str | None = None,
+        promax_power: float = 4,
         solver: str = "auto",
         tol: float | None = None,
         max_iter: int = 1000,
@@ -90,7 +110,8 @@ class _LatentGaussian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         scratch: Location | None = None,
     ) -> None:
         self.n_components, self.solver, self.tol, self.max_iter = n_components, solver, tol, max_iter
-        self.sample_dim = sample_dim
+        self.standardize, self.weights, self.sample_dim = standardize, weights, sample_dim
+        self.rotation, self.promax_power = rotation, promax_power
         self.client, self.memory_limit, self.scratch = client, memory_limit, scratch
 
     def fit(self, X: Any, y: None = None, *, out: Location | None = None, overwrite: bool = False) -> Self:
@@ -98,7 +119,7 @@ class _LatentGaussian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
         With `out`, the model is stored there, and an interrupted fit resumes from its checkpoints.
         """
-        request, source = self._request(), open_table(X, sample_dim=self.sample_dim)
+        request, source = self._request(), open_for(X, None, self.sample_dim)
         return self._adopt(fit(source, request, out=out, overwrite=overwrite, **self._cluster))
 
     def partial_fit(self, X: Any, y: None = None) -> Self:
@@ -127,6 +148,13 @@ class _LatentGaussian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         `out`, the result is streamed to a Zarr group there, and returned as read lazily from it.
         """
         return self._answer(X, ("latent",), out)[0]
+
+    def project(self, X: Any, *, out: Location | None = None) -> Any:
+        """The plain principal component scores, (n, q), of the rows with any gaps filled.
+
+        Their variances are `explained_variance_`, whereas `transform` shrinks towards a variance of 1.
+        """
+        return self._answer(X, ("scores",), out)[0]
 
     def posterior(self, X: Any, *, out: Location | None = None) -> tuple[Any, Any]:
         """The means (n, q) and covariances (n, q, q) of the latent vectors. Gaps widen a row's covariance."""
@@ -162,11 +190,29 @@ class _LatentGaussian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         model, random = self._fitted(), np.random.default_rng(seed)
         if not (isinstance(n_samples, int | np.integer) and n_samples >= 0):
             raise InputError(f"the number of samples must be a whole number, zero or more, not {n_samples!r}")
-        gaussian = model.solution.gaussian
+        gaussian = model.solution.gaussian.predictive
         width, count = gaussian.loadings.shape
         rows = gaussian.predict(random.standard_normal((n_samples, count)))
         rows += np.sqrt(gaussian.noise) * random.standard_normal((n_samples, width))
-        return model.features.label(model.restore(rows), "sample")
+        return model.features.label(model.restore(rows), None, "sample", in_units=True)
+
+    def rotate(self, rotation: str | None = "varimax", promax_power: float = 4) -> Self:
+        """A copy of the fitted model with another rotation, or with none. The table is not read."""
+        model = self._fitted()
+        request = replace(model.request, rotation=rotation, promax_power=promax_power)
+        rotated = copy(self).set_params(rotation=rotation, promax_power=promax_power, client=self.client)
+        return rotated._adopt(replace(model, request=request, known_rotation=None), warn=False)
+
+    def get_covariance(self, as_operator: bool | None = None) -> Any:
+        """The covariance of a new row, (d, d), in the table's units; NaN for features that were always missing.
+
+        Above 4,096 features it is by default a SciPy `LinearOperator`, which takes no more memory than the model.
+        """
+        return covariance(self._fitted(), False, as_operator)
+
+    def get_precision(self, as_operator: bool | None = None) -> Any:
+        """The inverse of `get_covariance`, in the same form."""
+        return covariance(self._fitted(), True, as_operator)
 
     def save(self, store: Location, overwrite: bool = False) -> None:
         """Write the model to a path or URL, from which `distmmf.load` reads it."""
@@ -181,7 +227,9 @@ class _LatentGaussian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         return {"client": self.client, "memory_limit": self.memory_limit, "scratch": self.scratch}
 
     def _request(self) -> Request:
-        return Request(self._kind, self.n_components, self.solver, self.tol, self.max_iter)
+        return Request(
+            self._kind, **{name: getattr(self, name) for name in Request().options() if name != "kind"}
+        )
 
     def _fitted(self) -> Model:
         if not self.__sklearn_is_fitted__():
@@ -197,20 +245,28 @@ class _LatentGaussian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         solution, features = model.solution, model.features
         gaussian, outcome = solution.gaussian, solution.outcome
 
-        def over_features(values: np.ndarray, *dims: str) -> Any:
-            return features.label(model.restore(values), *dims)
+        components, along = model.components, features.component_dim
+
+        def over_features(values: np.ndarray, name: str, *dims: str, in_units: bool = False) -> Any:
+            return features.label(model.restore(values), name, *dims, in_units=in_units)
 
         self._model, self._history = model, (model.seen, features, model.batches)
-        self.mean_ = over_features(gaussian.mean)
-        self.components_ = over_features(solution.axes, features.component_dim)
-        loadings = over_features(gaussian.loadings.T, features.component_dim)
-        self.loadings_ = loadings.transpose(..., features.component_dim) if features.layout else loadings.T
+        self.mean_ = over_features(gaussian.mean, "mean", in_units=True)
+        self.scale_ = over_features(solution.scale, "scale")
+        self.components_ = over_features(components.axes, "components", along)
+        loadings = over_features(components.loadings.T, "loadings", along)
+        self.loadings_ = loadings.transpose(..., along) if features.layout else loadings.T
+        is_shared = model.request.isotropic and not model.request.standardize
         self.noise_variance_ = (
-            float(gaussian.noise[0]) if model.request.isotropic else over_features(gaussian.noise)
+            float(gaussian.noise[0]) if is_shared else over_features(gaussian.noise, "noise_variance")
         )
-        self.explained_variance_ = solution.explained_variance
-        self.explained_variance_ratio_ = solution.explained_variance_ratio
-        self.posterior_covariance_, self.spectrum_ = gaussian.posterior_covariance, solution.spectrum
+        self.explained_variance_ = components.variances
+        self.explained_variance_ratio_ = components.variances / solution.total_variance
+        self.latent_correlation_ = components.to_latent @ components.to_latent.T
+        self.posterior_covariance_ = (
+            components.to_latent @ gaussian.posterior_covariance @ components.to_latent.T
+        )
+        self.spectrum_ = solution.spectrum
         self.log_likelihood_, self.log_likelihoods_ = outcome.log_likelihood, solution.log_likelihoods
         self.converged_, self.n_iter_, self.residual_ = outcome.converged, outcome.iterations, outcome.reached
         self.noise_floored_ = outcome.floored_features > 0
@@ -253,6 +309,6 @@ class FactorAnalysis(_LatentGaussian):
 def from_contents(contents: Contents) -> PPCA | FactorAnalysis:
     """The fitted estimator that a store holds."""
     model = stored.from_contents(contents)
-    options = asdict(model.request)
+    options = model.request.options()
     estimator = PPCA if options.pop("kind") == "ppca" else FactorAnalysis
     return estimator(**options)._adopt(model, warn=False)

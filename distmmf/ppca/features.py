@@ -22,7 +22,12 @@ class Features:
     def of(cls, source: Source) -> Features:
         layout = source.layout
         if layout is not None:
-            layout = replace(layout, coords=coordinates(layout, *layout.feature_dims))
+            dims = set(layout.feature_dims)
+            coords = {
+                name: entry for name, entry in layout.coords.items() if entry[0] and set(entry[0]) <= dims
+            }
+            attrs = {name: each for name, each in layout.coord_attrs.items() if name in coords}
+            layout = replace(layout, coords=coords, coord_attrs=attrs)
         # A grid's labels only spell out its coordinates.
         is_grid = layout is not None and len(layout.feature_dims) > 1
         return cls(source.shape[1], None if is_grid else source.column_labels, layout)
@@ -42,14 +47,24 @@ class Features:
             name += "_"
         return name
 
-    def label(self, values: np.ndarray, *dims: str) -> Any:
-        """Values whose last axis runs over the features: as maps, if the features form a grid."""
+    def coordinates(self) -> dict[str, Any]:
+        """The grid's, as xarray variables."""
+        return self.layout.coordinates() if self.layout else {}
+
+    def label(self, values: np.ndarray, name: str | None, *dims: str, in_units: bool = False) -> Any:
+        """Values whose last axis runs over the features: as maps, if the features form a grid.
+
+        With `in_units` they are quantities of the table's kind, and take its attributes.
+        """
         if self.layout is None:
             return values
         from xarray import DataArray
 
-        maps = values.reshape(*values.shape[:-1], *self.shape)
-        return DataArray(maps, self.layout.coords, (*dims, *self.layout.feature_dims))
+        maps, coords = values.reshape(*values.shape[:-1], *self.shape), self.coordinates()
+        if self.component_dim in dims:
+            coords[self.component_dim] = np.arange(len(values))
+        attrs = self.layout.attrs if in_units else {}
+        return DataArray(maps, coords, (*dims, *self.layout.feature_dims), name, attrs)
 
     def require_in(self, source: Source, model_name: str) -> None:
         """Refuse a table with other columns than these. Only what both sides know can be compared."""
@@ -74,9 +89,11 @@ class Features:
                 )
 
 
-def coordinates(layout: Layout, *dims: str) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
-    """Those that run along these dimensions and no others."""
-    return {name: entry for name, entry in layout.coords.items() if entry[0] and set(entry[0]) <= set(dims)}
+def same_coordinate(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.dtype.kind == second.dtype.kind == "f":
+        # A grid is often kept in single precision in one file and in double in another.
+        return np.array_equal(first.astype(np.float32), second.astype(np.float32), equal_nan=True)
+    return np.array_equal(first, second) or np.array_equal(first.astype(str), second.astype(str))
 
 
 def _layout_difference(fitted: Layout, given: Layout) -> str | None:
@@ -84,12 +101,6 @@ def _layout_difference(fitted: Layout, given: Layout) -> str | None:
     if list(sizes[0].items()) != list(sizes[1].items()):
         return f"its features are {sizes[1]}, not {sizes[0]}"
     for name in fitted.coords.keys() & given.coords.keys():
-        first, second = fitted.coords[name][1], given.coords[name][1]
-        if first.dtype.kind == second.dtype.kind == "f":
-            # A grid is often kept in single precision in one file and in double in another.
-            same = np.array_equal(first.astype(np.float32), second.astype(np.float32), equal_nan=True)
-        else:
-            same = np.array_equal(first, second) or np.array_equal(first.astype(str), second.astype(str))
-        if not same:
+        if not same_coordinate(fitted.coords[name][1], given.coords[name][1]):
             return f"its coordinate {name!r} has other values"
     return None

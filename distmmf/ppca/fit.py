@@ -5,8 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
-from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,13 +13,15 @@ from distmmf.errors import InputError
 from distmmf.jobs.job import Job, run_job
 from distmmf.ppca.batches import describe_batch, find_batch
 from distmmf.ppca.features import Features
-from distmmf.ppca.model import NAMES, Model, Request
+from distmmf.ppca.model import Model
 from distmmf.ppca.overlap import first_new_row
-from distmmf.ppca.plan import plan_table, require_root_memory
-from distmmf.ppca.solvers.methods import Solver, require_enough
-from distmmf.ppca.solvers.summary import Summary, merge, summarize
-from distmmf.ppca.solvers.wide import survey_columns
+from distmmf.ppca.plan import require_root_memory
+from distmmf.ppca.request import NAMES, Request
+from distmmf.ppca.solvers.counts import solve
+from distmmf.ppca.solvers.methods import Solver, require_enough, survey_rows
 from distmmf.ppca.stored import from_contents, to_contents
+from distmmf.ppca.summary import Summary, merge
+from distmmf.ppca.weights import feature_weights
 from distmmf.sources import Source
 from distmmf.sources.passes import Passes
 from distmmf.store import Contents, read_store
@@ -30,13 +30,11 @@ from distmmf.store.generations import read_pointer
 
 log = logging.getLogger("distmmf")
 
-# Importing Numba takes as long as its kernel saves on about so many entries.
-_ENTRIES_WORTH_A_KERNEL = 2**27
-
 
 def fit(source: Source, request: Request, **job_options: Any) -> Model:
     """Fit a model. `job_options` go to `run_job`: `out`, `overwrite`, and where the tasks run."""
     require_enough(request, *source.shape)
+    request = request.for_features(Features.of(source))
 
     def body(job: Job) -> Contents:
         return to_contents(_fit(job, source, source.prepare(job), request))
@@ -53,9 +51,17 @@ def append(source: Source, out: Location, options: dict[str, Any], **job_options
     def body(job: Job) -> Contents | None:
         prepared = source.prepare(job)
         if read_pointer(open_folder(out)) is None:
-            return to_contents(_fit(job, source, prepared, Request(**options), keep_root=True))
+            return to_contents(
+                _fit(
+                    job,
+                    source,
+                    prepared,
+                    Request(**options).for_features(Features.of(source)),
+                    keep_root=True,
+                )
+            )
         old = from_contents(read_store(out))
-        new = _append(job, source, prepared, old, replace(old.request, **options))
+        new = _append(job, source, prepared, old, replace(old.request, **options).for_features(old.features))
         return None if new is old else to_contents(new)
 
     contents = _run(body, source, out=out, update=True, **job_options)
@@ -76,7 +82,11 @@ def solve_summary(
     request: Request, seen: Summary, features: Features, batches: list[dict[str, Any]]
 ) -> Model:
     """The model of complete rows, from their summary alone."""
-    return Model(request, Solver(request, seen, _no_table).solve(), features, seen, batches)
+    if request.n_components == "held-out":
+        raise CannotAddError('the choice "held-out" needs all the rows; give a count of components')
+    request = request.for_features(features)
+    solver = Solver(request, feature_weights(request.weights, features), seen, _no_table)
+    return Model(request, solve(solver), features, seen, batches)
 
 
 def _run(body: Callable[[Job], Any], source: Source, **job_options: Any) -> Any:
@@ -84,31 +94,13 @@ def _run(body: Callable[[Job], Any], source: Source, **job_options: Any) -> Any:
 
 
 def _fit(job: Job, source: Source, prepared: Source, request: Request, keep_root: bool = False) -> Model:
-    # Factor analysis needs the root to be done in one pass, so it takes that wherever it fits.
-    wants_root = (keep_root or not request.isotropic) and request.solver == "auto"
-    plan = plan_table(prepared, request.n_components, job.runner.memory, request.solver, wants_root)
-    log.debug("%s", plan)
-    rows = cache(lambda: Passes(job, prepared))
-    if plan.route == "columns":
-        seen, spectrum = survey_columns(Passes(job, prepared, axis=1))
-    else:
-        seen, spectrum = _survey(rows(), with_root=plan.route == "rows"), None
-    solution = Solver(request, seen, rows, spectrum).solve()
+    features = Features.of(source)
+    solver = Solver.survey(job, prepared, request, feature_weights(request.weights, features), keep_root)
+    solution, seen = solve(solver), solver.seen
     batch = describe_batch(job, source, prepared, source.shape[0])
     if seen.has_gaps:
         seen = seen._replace(root=np.empty((0, 0)))
-    return Model(request, solution, Features.of(source), seen, [batch])
-
-
-def _survey(rows: Passes, with_root: bool) -> Summary:
-    compiled = prod(rows.source.shape) >= _ENTRIES_WORTH_A_KERNEL
-
-    def reduce() -> Summary:
-        return rows.reduce(
-            "rows", "Reducing", Summary, summarize, merge, with_root, compiled, takes_sparse=not with_root
-        )
-
-    return rows.job.checkpoint("rows", reduce, Summary)
+    return Model(request, solution, features, seen, [batch])
 
 
 class CannotAddError(InputError):
@@ -126,7 +118,7 @@ def _add_rows(job: Job, prepared: Source, seen: Summary | None, first: int = 0) 
         raise CannotAddError(f"the model {cause}, {remedy}")
     samples = prepared.shape[0] - first + (0 if seen is None else int(seen.samples))
     require_root_memory(prepared, samples, job.runner.memory)
-    total = _survey(Passes(job, prepared, first=first), with_root=True)
+    total = survey_rows(Passes(job, prepared, first=first), with_root=True)
     total = total if seen is None else merge(seen, total)
     if total.has_gaps:
         raise CannotAddError(f"with {prepared.name} the samples have gaps, {remedy}")
@@ -149,7 +141,7 @@ def _append(job: Job, source: Source, prepared: Source, old: Model, request: Req
         ]
         if others and first < rows and old.seen.has_root:
             first = first_new_row(Passes(job, prepared, first=first), first, others)
-        if first == rows and request == old.request:
+        if first == rows and request.equals(old.request):
             log.info("%s has no samples that the model lacks", source.name)
             return old
         seen = old.seen if first == rows and old.seen.has_root else _add_rows(job, prepared, old.seen, first)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+
+from distmmf.ppca.packed import congruent, diagonal, outer_products, pack, traces, unpack
 
 LOG_TWO_PI = np.log(2 * np.pi)
 # A row with gaps goes through normal equations, which resolve no smaller share of noise than this.
@@ -14,147 +16,208 @@ GAP_NOISE_FLOOR = 1e-12
 
 
 class Posterior(NamedTuple):
-    """Of n rows."""
+    """Of the latent vectors of n rows."""
 
     means: np.ndarray
     """(q, n)"""
     covariances: np.ndarray
     """(q(q + 1)/2, n) packed; one column for all if the rows are complete."""
-    log_likelihoods: np.ndarray
-    """(n,) of the observed entries."""
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    """`mean` (d,), `loadings` (d, q) and `noise` (d,) variances."""
+    """A model of d features, in their own units."""
 
     mean: np.ndarray
+    """(d,)"""
     loadings: np.ndarray
+    """(d, q)"""
     noise: np.ndarray
+    """(d,) variances."""
+    importance: np.ndarray | float = 1.0
+    """(d,) with a mean of 1. In a row's likelihood, each feature counts as so many copies of itself."""
+    uncertainty: np.ndarray | None = None
+    """The packed covariance of each feature's loadings and mean, where the fit gave them a posterior."""
+    redundancy: float = 1.0
+    """How many entries of a row that is nearly all gaps are worth one independent entry."""
+
+    @cached_property
+    def predictive(self) -> Gaussian:
+        """The Gaussian with the mean and covariance of a new row. Uncertain parameters act on it as noise."""
+        if self.uncertainty is None:
+            return self
+        noise = self.noise + diagonal(self.uncertainty).sum(axis=0)
+        return Gaussian(self.mean, self.loadings, noise, self.importance)
 
     @cached_property
     def variances(self) -> np.ndarray:
-        return np.einsum("ij,ij->i", self.loadings, self.loadings) + self.noise
+        return _row_products(self.loadings, self.loadings) + self.predictive.noise
 
     @cached_property
-    def weights(self) -> np.ndarray:
-        """What multiplies each feature to give it noise of variance 1, which *whitens* it."""
-        return 1 / np.sqrt(self.noise)
-
-    @cached_property
-    def white_loadings(self) -> np.ndarray:
-        return self.loadings * self.weights[:, None]
+    def log_scales(self) -> np.ndarray:
+        """`−2 log` of each feature's density where it has no noise."""
+        return self.importance * (np.log(self.noise) + LOG_TWO_PI)
 
     @cached_property
     def posterior_covariance(self) -> np.ndarray:
         """Of a complete row."""
-        _, strengths, turn = self._white_svd
-        return turn.T / (1 + strengths**2) @ turn
+        return unpack(self.infer(self.mean[None]).covariances)[0]
 
-    def infer_complete(self, rows: np.ndarray, scored: bool = True) -> Posterior:
-        """The posterior of rows without gaps. Unless `scored`, the likelihoods are left at zero."""
-        axes, strengths, turn = self._white_svd
-        centred = rows.astype(np.float64)
-        centred -= self.mean
-        along = centred @ self._weighted_axes
-        shrunk = along / (1 + strengths**2)
-        scores = np.zeros(len(rows))
-        if scored:
-            white = np.multiply(centred, self.weights, out=centred)
-            white -= along @ axes.T
-            constant = self._log_scales.sum() + np.log1p(strengths**2).sum()
-            scores = -0.5 * (constant + _row_products(white, white) + _row_products(along, shrunk))
-        return Posterior(((shrunk * strengths) @ turn).T, pack(self.posterior_covariance)[:, None], scores)
+    @cached_property
+    def signal_to_noise(self) -> np.ndarray:
+        """(q,) along the loadings' principal directions, for a complete row."""
+        return self._white_svd[1] ** 2
+
+    def infer(self, rows: np.ndarray) -> Posterior:
+        """The posterior of rows in which NaN marks a gap. A row's result does not depend on the others."""
+        complete = ~np.isnan(rows).any(axis=1) & (self.uncertainty is None)
+        if complete.all():
+            return self._infer_complete(rows)
+        means, covariances, _ = self._for_gaps.infer_whitened(*self._for_gaps.whiten(rows))
+        if complete.any():
+            means[:, complete], covariances[:, complete] = self._infer_complete(rows[complete])
+        return Posterior(means, covariances)
+
+    def log_likelihoods(self, rows: np.ndarray) -> np.ndarray:
+        """Of each row's observed entries."""
+        model, complete = self.predictive, ~np.isnan(rows).any(axis=1)
+        if complete.all():
+            return model._score_complete(rows)
+        scores = model._for_gaps._score_gaps(rows)
+        if complete.any():
+            scores[complete] = model._score_complete(rows[complete])
+        return scores
 
     def whiten(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Whitened deviations from the mean with zeros in the gaps, and 1 or 0 for observed or not."""
+        """Deviations from the mean in units of the noise, with zeros in the gaps; and 1 or 0 for seen or not."""
         from distmmf.kernels.gaps import whiten
 
         white, seen = np.empty((2, *rows.shape))
-        whiten(np.ascontiguousarray(rows), self.mean, self.weights, white, seen)
+        whiten(np.ascontiguousarray(rows), self.mean, self._whitener, white, seen)
         return white, seen
 
-    def infer_whitened(self, white: np.ndarray, seen: np.ndarray) -> Posterior:
-        """The posterior of rows with gaps, from `whiten`. A row's precision is `I + Σ wwᵀ`."""
-        from distmmf.kernels.gaps import solve_posteriors
+    def infer_whitened(
+        self, white: np.ndarray, seen: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The posterior means and covariances, and what inferring them adds to each row's log-likelihood."""
+        means, covariances, pulls, log_determinants = self._solve(white, seen)
+        return means, covariances, (_row_products(pulls.T, means.T) - log_determinants) / 2
 
-        covariances = self._outer_products @ seen.T
-        means = self.white_loadings.T @ white.T
-        log_determinants = np.empty(len(white))
-        solve_posteriors(covariances, means, log_determinants)
-        misfit = means.T @ self.white_loadings.T
-        misfit *= seen
-        misfit -= white
-        distances = _row_products(misfit, misfit) + _row_products(means.T, means.T)
-        return Posterior(means, covariances, -0.5 * (seen @ self._log_scales + log_determinants + distances))
+    def discounts(self, seen: np.ndarray) -> np.ndarray:
+        """What divides each row's evidence: 1 for a complete row, and up to `redundancy` as its gaps grow."""
+        if self.redundancy == 1:
+            return np.ones(len(seen))
+        shares = seen @ np.broadcast_to(self.importance, self.mean.shape) / len(self.mean)
+        return self.redundancy - (self.redundancy - 1) * shares
 
-    def infer(self, rows: np.ndarray, scored: bool = True) -> Posterior:
-        """The posterior of rows in which NaN marks a gap. A row's result does not depend on the others."""
-        gappy = np.isnan(rows).any(axis=1)
-        if not gappy.any():
-            return self.infer_complete(rows, scored)
-        partial = self._for_gaps.infer_whitened(*self._for_gaps.whiten(rows))
-        if not gappy.all():
-            for mixed, complete in zip(partial, self.infer_complete(rows[~gappy], scored), strict=True):
-                mixed[..., ~gappy] = complete
-        return partial
+    def residuals(self, white: np.ndarray, seen: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """What the latent vectors (q, n) leave of whitened rows, with zeros in the gaps."""
+        residuals = means.T @ self._white_loadings.T
+        residuals *= seen
+        return np.subtract(white, residuals, out=residuals)
 
     def predict(self, latent: np.ndarray) -> np.ndarray:
         """`Wx + μ` for each row of (n, q)."""
         return latent @ self.loadings.T + self.mean
 
     def predictive_variances(self, posterior: Posterior) -> np.ndarray:
-        """`wᵀ Cov(x) w + ψ` for each row and feature: the variance of an entry that was not seen."""
-        twice_off_diagonal = 2 - pack(np.eye(len(posterior.means)))
-        spread = (posterior.covariances.T * twice_off_diagonal) @ self._outer_products
-        return (np.maximum(spread, 0) + 1) * self.noise
+        """For each row and feature, the variance of an entry that was not seen."""
+        means, covariances = posterior
+        spread = traces(covariances, self._loading_products)
+        if self.uncertainty is not None:
+            moments = np.vstack([covariances + outer_products(means), means, np.ones(means.shape[1])])
+            spread += traces(moments, self.uncertainty)
+        return np.maximum(spread, 0) + self.noise
 
-    def principal_axes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The loadings' left singular vectors as oriented rows, and their singular values."""
-        axes, strengths, _ = np.linalg.svd(self.loadings, full_matrices=False)
-        return orient(axes.T), strengths
+    def turned(self, turn: np.ndarray) -> Gaussian:
+        """The same model with the loadings `W turn`, for an orthogonal matrix."""
+        if self.uncertainty is None:
+            return replace(self, loadings=self.loadings @ turn)
+        mapping = np.eye(len(turn) + 1)
+        mapping[:-1, :-1] = turn.T
+        return replace(self, loadings=self.loadings @ turn, uncertainty=congruent(mapping, self.uncertainty))
+
+    def _solve(self, white: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, ...]:
+        """A row's precision is `I + Σ E[wwᵀ]`, and `Σ E[w(y − μ)]` pulls on it, over its whitened entries."""
+        from distmmf.kernels.gaps import solve_posteriors
+
+        sums, pulls = self._white_moments @ seen.T, self._white_loadings.T @ white.T
+        covariances = sums[: len(pulls) * (len(pulls) + 1) // 2]
+        if self.uncertainty is not None:
+            pulls -= sums[len(covariances) :]
+        if self.redundancy > 1:
+            discounts = self.discounts(seen)
+            covariances /= discounts
+            pulls /= discounts
+        means, log_determinants = pulls.copy(), np.empty(len(white))
+        solve_posteriors(covariances, means, log_determinants)
+        return means, covariances, pulls, log_determinants
+
+    def _infer_complete(self, rows: np.ndarray) -> Posterior:
+        _, strengths, turn = self._white_svd
+        along = (rows - self.mean) @ self._whitening_axes
+        covariance = turn.T / (1 + strengths**2) @ turn
+        return Posterior((along * (strengths / (1 + strengths**2)) @ turn).T, pack(covariance)[:, None])
+
+    def _score_complete(self, rows: np.ndarray) -> np.ndarray:
+        axes, strengths, _ = self._white_svd
+        white = rows - self.mean
+        white *= self._whitener
+        along = white @ axes
+        white -= along @ axes.T
+        distances = _row_products(white, white) + along**2 @ (1 / (1 + strengths**2))
+        return -0.5 * (self.log_scales.sum() + np.log1p(strengths**2).sum() + distances)
+
+    def _score_gaps(self, rows: np.ndarray) -> np.ndarray:
+        white, seen = self.whiten(rows)
+        means, _, _, log_determinants = self._solve(white, seen)
+        # The misfit is measured directly. As a difference of squares, it would lose its digits at small noise.
+        residuals = self.residuals(white, seen, means)
+        distances = _row_products(residuals, residuals) + _row_products(means.T, means.T)
+        return -0.5 * (seen @ self.log_scales + log_determinants + distances)
 
     @cached_property
     def _for_gaps(self) -> Gaussian:
-        # Below EM's own floor, so that a model is scored as it was fitted.
+        # This lies below the floor of a fit with gaps, so such a model is used as it was fitted.
         floor = GAP_NOISE_FLOOR / 10 * np.minimum(self.variances, self.variances.mean())
-        return Gaussian(self.mean, self.loadings, np.maximum(self.noise, floor))
+        return replace(self, noise=np.maximum(self.noise, floor))
+
+    @cached_property
+    def _whitener(self) -> np.ndarray:
+        return np.sqrt(self.importance / self.noise)
+
+    @cached_property
+    def _white_loadings(self) -> np.ndarray:
+        return self.loadings * self._whitener[:, None]
 
     @cached_property
     def _white_svd(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return np.linalg.svd(self.white_loadings, full_matrices=False)
+        return np.linalg.svd(self._white_loadings, full_matrices=False)
 
     @cached_property
-    def _weighted_axes(self) -> np.ndarray:
-        return self._white_svd[0] * self.weights[:, None]
+    def _whitening_axes(self) -> np.ndarray:
+        return self._white_svd[0] * self._whitener[:, None]
 
     @cached_property
-    def _outer_products(self) -> np.ndarray:
-        rows, columns = np.tril_indices(self.loadings.shape[1])
-        return self.white_loadings.T[rows] * self.white_loadings.T[columns]
+    def _loading_products(self) -> np.ndarray:
+        return outer_products(self.loadings.T)
 
     @cached_property
-    def _log_scales(self) -> np.ndarray:
-        return np.log(self.noise) + LOG_TWO_PI
+    def _white_moments(self) -> np.ndarray:
+        """`E[wwᵀ]`, and beneath it `Cov(w, μ)` if that is not zero, of the whitened features."""
+        products = outer_products(np.ascontiguousarray(self._white_loadings.T))
+        if self.uncertainty is None:
+            return products
+        moments = self.uncertainty[:-1] * self._whitener**2
+        moments[: len(products)] += products
+        return moments
 
 
-def orient(axes: np.ndarray) -> np.ndarray:
-    """Make each row's largest entry positive. Of entries that tie to rounding, the first decides."""
+def leading_signs(axes: np.ndarray) -> np.ndarray:
+    """The sign of each row's largest entry. Of entries that tie to rounding, the first decides."""
     sizes = np.abs(axes)
     leading = (sizes >= (1 - 1e-6) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
-    return axes * np.sign(axes[np.arange(len(axes)), leading])[:, None]
-
-
-def pack(matrix: np.ndarray) -> np.ndarray:
-    return matrix[np.tril_indices(len(matrix))]
-
-
-def unpack(packed: np.ndarray) -> np.ndarray:
-    """(n, q, q) symmetric matrices from n packed columns."""
-    size = int(np.sqrt(2 * len(packed)))
-    places = np.zeros((size, size), np.intp)
-    places[np.tril_indices(size)] = np.arange(len(packed))
-    return packed.T[:, np.maximum(places, places.T)]
+    return np.sign(axes[np.arange(len(axes)), leading])
 
 
 def _row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:

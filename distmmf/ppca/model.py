@@ -1,57 +1,18 @@
-"""What is asked of a fit, and what comes of it."""
+"""What comes of a fit."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
-from numbers import Integral, Real
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from distmmf.errors import InputError
 from distmmf.ppca.features import Features
-from distmmf.ppca.gaussian import Gaussian
-from distmmf.ppca.solvers.summary import Summary
-
-NAMES = {"ppca": "PPCA", "factor_analysis": "FactorAnalysis"}
-SOLVERS = ("auto", "exact", "iterative")
-_DEFAULT_TOLERANCES = {"lanczos": 1e-7, "em": 1e-9, "quasi-newton": 1e-8}
-
-
-@dataclass(frozen=True)
-class Request:
-    """The options of a fit, checked. The estimators document them."""
-
-    kind: str = "ppca"
-    n_components: int | float | str = "evidence"
-    solver: str = "auto"
-    tol: float | None = None
-    max_iter: int = 1000
-
-    def __post_init__(self) -> None:
-        wanted = self.n_components
-        if isinstance(wanted, Integral) and not isinstance(wanted, bool) and wanted >= 0:
-            object.__setattr__(self, "n_components", int(wanted))
-        elif isinstance(wanted, Real) and 0 < wanted < 1:
-            object.__setattr__(self, "n_components", float(wanted))
-        elif not (isinstance(wanted, str) and wanted == "evidence"):
-            raise InputError(
-                'the components must be a count, a share of the variance between 0 and 1, or "evidence", '
-                f"not {wanted!r}"
-            )
-        if self.solver not in SOLVERS:
-            raise InputError(f"the solver must be one of {', '.join(SOLVERS)}, not {self.solver!r}")
-        if self.tol is not None and not (isinstance(self.tol, Real) and 0 <= self.tol < np.inf):
-            raise InputError(f"the tolerance must be a finite number, zero or more, not {self.tol!r}")
-        if not (isinstance(self.max_iter, Integral) and self.max_iter >= 1):
-            raise InputError(f"the limit on iterations must be a whole number from 1, not {self.max_iter!r}")
-
-    @property
-    def isotropic(self) -> bool:
-        return self.kind == "ppca"
-
-    def tolerance(self, method: str) -> float:
-        return _DEFAULT_TOLERANCES[method] if self.tol is None else float(self.tol)
+from distmmf.ppca.gaussian import Gaussian, leading_signs
+from distmmf.ppca.request import NAMES, Request
+from distmmf.ppca.rotation import find_rotation
+from distmmf.ppca.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -68,6 +29,8 @@ class Outcome:
     tolerance: float | None = None
     floored_features: int = 0
     """How many have their noise variance at its floor."""
+    supported_components: int | None = None
+    """In variational Bayes, how many components kept their loadings. The others' went to zero."""
 
 
 @dataclass(frozen=True)
@@ -75,29 +38,62 @@ class Solution:
     """A model of the features that were observed at all."""
 
     gaussian: Gaussian
+    scale: np.ndarray
+    """(d,) multiplies each feature. Axes, eigenvalues and explained variances are those of the products."""
     axes: np.ndarray
-    """(q, d) unit rows, along which the loadings' columns lie."""
+    """(q, d) unit rows, along which the scaled loadings' columns lie."""
     spectrum: np.ndarray
     """Those eigenvalues of the covariance that the solver came to know."""
     outcome: Outcome
     log_likelihoods: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """After each step of EM."""
+    """The bound after each step of variational Bayes."""
 
     @classmethod
-    def turned(cls, model: Gaussian, outcome: Outcome, **known: np.ndarray) -> Solution:
+    def turned(cls, model: Gaussian, scale: np.ndarray, outcome: Outcome, **known: Any) -> Solution:
         """The latent space has no axes of its own; take those that make the loadings' columns orthogonal."""
-        axes, strengths = model.principal_axes()
-        gaussian = Gaussian(model.mean, axes.T * strengths, model.noise)
-        spectrum = known.pop("spectrum", strengths**2 + axes**2 @ model.noise)
-        return cls(gaussian, axes, spectrum, outcome, **known)
+        axes, _, turn = np.linalg.svd(model.loadings * scale[:, None], full_matrices=False)
+        signs = leading_signs(axes.T)
+        solution = cls(model.turned(turn.T * signs), scale, (axes * signs).T, np.empty(0), outcome)
+        known.setdefault("spectrum", solution.explained_variance)
+        return replace(solution, **known)
+
+    @property
+    def supported(self) -> int:
+        """How many components have not vanished."""
+        supported = self.outcome.supported_components
+        return len(self.axes) if supported is None else supported
+
+    @property
+    def strengths(self) -> np.ndarray:
+        """The lengths of the scaled loadings' columns."""
+        return np.linalg.norm(self.gaussian.loadings * self.scale[:, None], axis=0)
 
     @property
     def explained_variance(self) -> np.ndarray:
-        return (self.gaussian.loadings**2).sum(axis=0) + self.axes**2 @ self.gaussian.noise
+        gaussian = self.gaussian
+        noise = gaussian.noise / gaussian.importance + (gaussian.predictive.noise - gaussian.noise)
+        return self.strengths**2 + self.axes**2 @ (noise * self.scale**2)
 
     @property
-    def explained_variance_ratio(self) -> np.ndarray:
-        return self.explained_variance / self.gaussian.variances.sum()
+    def total_variance(self) -> float:
+        return float(self.gaussian.variances @ self.scale**2)
+
+    @property
+    def explained_share(self) -> float:
+        return float(self.explained_variance.sum() / self.total_variance)
+
+
+class Components(NamedTuple):
+    """A model's components as the user sees them, after any rotation."""
+
+    axes: np.ndarray
+    """(q, d) unit rows."""
+    loadings: np.ndarray
+    variances: np.ndarray
+    to_latent: np.ndarray
+    """(q, q) takes the solution's latent vector to theirs."""
+    to_scores: np.ndarray
+    """(d, q) takes a row's deviations from the mean to its principal component scores."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +108,36 @@ class Model:
     """What recognizes each table that the samples came from."""
     run: dict[str, Any] = field(default_factory=dict)
     """Timings and provenance."""
+    known_rotation: np.ndarray | None = None
+    """The rotation, where a store has it."""
+
+    @cached_property
+    def rotation(self) -> np.ndarray | None:
+        """(q, q) multiplies the loadings."""
+        method, axes = self.request.rotation, self.solution.axes
+        if self.known_rotation is not None or method is None or len(axes) < 2:
+            return self.known_rotation
+        return find_rotation(axes.T * self._rotated_lengths, method, self.request.promax_power)
+
+    @cached_property
+    def components(self) -> Components:
+        solution, turn = self.solution, self.rotation
+        axes, loadings = solution.axes, solution.gaussian.loadings
+        to_scores = axes.T * solution.scale[:, None]
+        if turn is None:
+            return Components(axes, loadings, solution.explained_variance, np.eye(len(axes)), to_scores)
+        rotated, inverse = axes.T * self._rotated_lengths @ turn, np.linalg.inv(turn)
+        lengths = np.linalg.norm(rotated, axis=0)
+        to_scores = to_scores / self._rotated_lengths @ inverse.T * lengths
+        return Components((rotated / lengths).T, loadings @ turn, lengths**2, inverse, to_scores)
+
+    @property
+    def _rotated_lengths(self) -> np.ndarray:
+        """By custom, PCA rotates axes as long as their standard deviations, and factor analysis its loadings."""
+        deviations = np.sqrt(self.solution.explained_variance)
+        return (
+            deviations if self.request.isotropic else np.maximum(self.solution.strengths, 1e-4 * deviations)
+        )
 
     @property
     def active(self) -> np.ndarray:
@@ -122,7 +148,7 @@ class Model:
         return restore_masked(values, self.active)
 
     def cautions(self) -> dict[str, str]:
-        """What the user must be told about this fit, under "convergence" or "noise"."""
+        """What the user must be told about this fit, under "convergence", "noise" or "components"."""
         outcome, cautions = self.solution.outcome, {}
         if not outcome.converged:
             reached = "" if outcome.reached is None else f" at {outcome.reached:.2g}"
@@ -138,6 +164,11 @@ class Model:
                 f"{self.solution.gaussian.noise.min():.2g}): the components leave nothing unexplained, so "
                 "likelihoods may mean little. Ask for fewer, or drop constant and duplicate features."
             )
+        wanted, share = self.request.n_components, self.solution.explained_share
+        if isinstance(wanted, float) and share < wanted and outcome.supported_components is not None:
+            cautions["components"] = (
+                f"The components that the data support hold {share:.1%} of the variance, not {wanted:.1%}."
+            )
         return cautions
 
     def summary(self) -> dict[str, Any]:
@@ -150,8 +181,8 @@ class Model:
             "masked_features": int((~self.active).sum()),
             "gaps": int((samples - self.seen.observed[self.active]).sum()),
             "n_components": len(solution.axes),
-            "explained_variance": solution.explained_variance.tolist(),
-            "explained_fraction": float(solution.explained_variance_ratio.sum()),
+            "explained_variance": self.components.variances.tolist(),
+            "explained_fraction": solution.explained_share,
             "noise_variance": float(solution.gaussian.noise.mean()),
             **asdict(solution.outcome),
             **self.run,
@@ -171,6 +202,10 @@ class Model:
             "gaps": f"{facts['gaps']:,}, and {facts['masked_features']:,} features always missing",
             "method": method,
         }
+        if outcome.supported_components not in (None, facts["n_components"]):
+            rows["components"] += f"; the data support {outcome.supported_components}"
+        if self.request.rotation:
+            rows["rotation"] = self.request.rotation
         heading = (
             f"{NAMES[self.request.kind]} of {facts['samples']:,} samples × {facts['features']:,} features"
         )

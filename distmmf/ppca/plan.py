@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from distmmf.errors import TooLargeError
 from distmmf.linalg.eigensolver import Eigensolver
-from distmmf.ppca.solvers.em import EXTRAPOLATED_STEPS
-from distmmf.ppca.solvers.summary import GRAM_TILE_ROWS
+from distmmf.ppca.summary import GRAM_TILE_ROWS
 from distmmf.runtime import format_bytes, require_memory
 from distmmf.sources import Source
 from distmmf.sources.passes import plan_reading
@@ -37,7 +37,7 @@ class TablePlan:
     rechunk: bool
     task_bytes: int
     gap_task_bytes: int
-    """What an EM pass takes instead, should the table turn out to have gaps."""
+    """What a pass of variational Bayes takes instead, should the table turn out to have gaps."""
     available_bytes: int
 
     def summary(self) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def plan_table(
     for route in routes:
         reading = plan_reading(source, int(route == "columns"), memory)
         needed = reading.task_bytes + _working_bytes(route, samples, features, count)
-        with_gaps = plan_reading(source, 0, memory).task_bytes + em_bytes(features, count)
+        with_gaps = plan_reading(source, 0, memory).task_bytes + _gap_bytes(features, count)
         plans.append(
             TablePlan(samples, features, route, reading.length, reading.rechunk, needed, with_gaps, memory)
         )
@@ -97,14 +97,16 @@ def plan_table(
     )
 
 
-def em_bytes(features: int, count: int) -> int:
-    """Each feature has normal equations of its own, and a place in the steps that are extrapolated."""
-    return 8 * features * (4 * (count + 1) ** 2 + 6 * (EXTRAPOLATED_STEPS + 1) * (count + 2) + 4 * 64)
+def require_gap_memory(source: Source, count: int, memory: int) -> None:
+    needed = plan_reading(source, 0, memory).task_bytes + _gap_bytes(source.shape[1], count)
+    work = f"variational Bayes with {count} components"
+    require_memory(needed, memory, work, "ask for fewer, or raise the memory limit")
 
 
-def require_em_memory(source: Source, count: int, memory: int) -> None:
-    needed = plan_reading(source, 0, memory).task_bytes + em_bytes(source.shape[1], count)
-    require_memory(needed, memory, f"EM with {count} components", "ask for fewer, or raise the memory limit")
+def most_components_with_gaps(source: Source, memory: int) -> int:
+    """The most that `require_gap_memory` allows, but at least 1."""
+    spare, width = memory - plan_reading(source, 0, memory).task_bytes, source.shape[1]
+    return max(1, bisect_right(range(1, width), spare, key=lambda count: _gap_bytes(width, count)))
 
 
 def require_root_memory(source: Source, samples: int, memory: int) -> None:
@@ -118,3 +120,8 @@ def _working_bytes(route: str, samples: int, features: int, count: int) -> int:
     if route == "columns":
         return 8 * (_ROOT_COPIES * samples**2 + 4 * count * features + 2 * BLOCK_BYTES // 4)
     return 8 * features * (_ROOT_COPIES * features + GRAM_TILE_ROWS if samples > features else 4 * samples)
+
+
+def _gap_bytes(features: int, count: int) -> int:
+    """Each feature has a covariance of its own in the beliefs, the model and the sums, and a place in a tile."""
+    return 8 * features * (6 * (count + 2) ** 2 + 4 * 64)

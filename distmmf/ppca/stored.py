@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ import numpy as np
 from distmmf.errors import DamagedStoreError, InputError
 from distmmf.ppca.features import Features
 from distmmf.ppca.gaussian import Gaussian
-from distmmf.ppca.model import NAMES, Model, Outcome, Request, Solution, select_active
-from distmmf.ppca.solvers.summary import Summary
+from distmmf.ppca.model import Model, Outcome, Solution, select_active
+from distmmf.ppca.request import NAMES, Request
+from distmmf.ppca.summary import Summary
 from distmmf.sources import Layout
 from distmmf.sources.labels import as_labels
 from distmmf.store import Contents
@@ -26,17 +27,27 @@ _OVER_FEATURES = {
     "observed_mean": (),
     "observed_squares": (),
     "root": ("root_row",),
+    "uncertainty": ("parameter_pair",),
+    "importance": (),
+    "scale": (),
+    "weights": (),
+    "rotated_components": ("component",),
 }
 _RESERVED = {
     *_OVER_FEATURES,
     "component",
     "root_row",
+    "parameter_pair",
+    "rotation",
+    "unrotated_component",
     "labels",
     "spectrum",
     "rank",
     "log_likelihoods",
     "step",
 }
+_FITTED = ("mean", "components", "loadings", "noise", "uncertainty", "importance", "scale")
+_DESCRIPTION = ("name", "attrs", "coord_attrs")
 
 
 def to_contents(model: Model) -> Contents:
@@ -53,6 +64,17 @@ def to_contents(model: Model) -> Contents:
     }
     if seen.has_root:
         over_features["root"] = seen.root
+    if gaussian.uncertainty is not None:
+        over_features["uncertainty"] = model.restore(gaussian.uncertainty)
+    if (solution.scale != 1).any():
+        over_features["scale"] = model.restore(solution.scale)
+    if np.any(gaussian.importance != 1):
+        over_features["importance"] = model.restore(np.asarray(gaussian.importance))
+    if model.rotation is not None:
+        over_features["rotated_components"] = model.restore(model.components.axes)
+    options = model.request.options()
+    if isinstance(options["weights"], np.ndarray):
+        over_features["weights"] = options.pop("weights")
     if features.labels is not None:
         over_features["labels"] = features.labels
     dims = tuple(map(_stored_name, layout.feature_dims)) if layout else ("feature",)
@@ -62,7 +84,13 @@ def to_contents(model: Model) -> Contents:
     }
     arrays["spectrum"] = (("rank",), solution.spectrum)
     arrays["log_likelihoods"] = (("step",), solution.log_likelihoods)
-    attrs = model.summary() | {"options": asdict(model.request), "batches": model.batches}
+    if model.rotation is not None:
+        arrays["rotation"] = (("unrotated_component", "component"), model.rotation)
+    attrs = model.summary() | {
+        "options": options,
+        "redundancy": gaussian.redundancy,
+        "batches": model.batches,
+    }
     if layout:
         for name, (along, values) in layout.coords.items():
             values = as_labels(values.ravel()).reshape(values.shape)
@@ -72,6 +100,7 @@ def to_contents(model: Model) -> Contents:
             "sample_dim": layout.sample_dim,
             "dims": list(layout.feature_dims),
             "coords": coords,
+            **{name: getattr(layout, name) for name in _DESCRIPTION},
         }
     return Contents(arrays, attrs)
 
@@ -99,26 +128,49 @@ def _read(arrays: dict[str, np.ndarray], attrs: dict[str, Any]) -> Model:
         flat["observed_squares"],
         flat.get("root", np.empty((0, 0))),
     )
-    mean, axes, loadings, noise = parameters = [
-        select_active(flat[name], seen.observed > 0) for name in ("mean", "components", "loadings", "noise")
-    ]
-    if not (
-        all(np.isfinite(each).all() for each in parameters)
-        and noise.min() > 0
-        and axes.shape == loadings.shape
-    ):
-        raise ValueError("its parameters are out of range")
-    outcome = Outcome(**{each.name: attrs[each.name] for each in fields(Outcome)})
-    solution = Solution(
-        Gaussian(mean, loadings.T, noise), axes, arrays["spectrum"], outcome, arrays["log_likelihoods"]
+    solution = _read_solution(
+        {name: select_active(flat[name], seen.observed > 0) for name in _FITTED if name in flat},
+        arrays,
+        attrs,
     )
     layout = None
     if grid := attrs.get("layout"):
         coords = {name: (tuple(along), arrays[_stored_name(name)]) for name, along in grid["coords"].items()}
-        layout = Layout(grid["sample_dim"], tuple(grid["dims"]), shape, coords)
+        layout = Layout(
+            grid["sample_dim"],
+            tuple(grid["dims"]),
+            shape,
+            coords,
+            **{name: grid[name] for name in _DESCRIPTION if name in grid},
+        )
     run: dict[str, Any] = {key: attrs[key] for key in ("timings", "provenance") if key in attrs}
     features = Features(width, flat.get("labels"), layout)
-    return Model(Request(**attrs["options"]), solution, features, seen, list(attrs["batches"]), run)
+    request = Request(**{"weights": flat.get("weights")} | attrs["options"])
+    return Model(request, solution, features, seen, list(attrs["batches"]), run, arrays.get("rotation"))
+
+
+def _read_solution(
+    fitted: dict[str, np.ndarray], arrays: dict[str, np.ndarray], attrs: dict[str, Any]
+) -> Solution:
+    """What a store lacks, as those of format 1 do, has the value under which it changes nothing."""
+    mean, axes, loadings, noise = (fitted[name] for name in ("mean", "components", "loadings", "noise"))
+    if not (
+        all(np.isfinite(each).all() for each in fitted.values())
+        and noise.min() > 0
+        and axes.shape == loadings.shape
+    ):
+        raise ValueError("its parameters are out of range")
+    gaussian = Gaussian(
+        mean,
+        loadings.T,
+        noise,
+        fitted.get("importance", 1.0),
+        fitted.get("uncertainty"),
+        attrs.get("redundancy", 1.0),
+    )
+    outcome = Outcome(**{each.name: attrs[each.name] for each in fields(Outcome) if each.name in attrs})
+    scale = fitted.get("scale", np.ones(len(mean)))
+    return Solution(gaussian, scale, axes, arrays["spectrum"], outcome, arrays["log_likelihoods"])
 
 
 def _stored_name(name: str) -> str:

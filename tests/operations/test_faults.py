@@ -65,14 +65,14 @@ def test_killed_workers_are_replaced_and_all_listen_on_loopback(held_toy, gate, 
     assert driver.summary()["values"] == toy_job.expected()
 
 
-def test_em_ends_the_same_when_a_worker_is_killed(start, out, tmp_path):
+def test_a_fit_with_gaps_ends_the_same_when_a_worker_is_killed(start, out, tmp_path):
     np.save(source := tmp_path / "t.npy", with_gaps(table(20_000, 40), 0.5))
     driver = start(
         python_module("distmmf", "ppca", source, out, "-q", 8, "--max-iter", 40, "--tol", 0, "--workers", 2)
     )
-    wait_for(lambda: "EM pass 11" in driver.log or driver.process.poll() is not None)
+    wait_for(lambda: "Pass 10 with" in driver.log or driver.process.poll() is not None)
     driver.workers()[0].kill()
-    assert "EM pass 31" not in driver.log, "the kill came in mid-run"
+    assert "Pass 30 with" not in driver.log, "the kill came in mid-run"
     driver.finish()
     with pytest.warns(UserWarning, match="NOT converge"):
         unbroken = distmmf.PPCA(8, max_iter=40, tol=0).fit(source)

@@ -88,18 +88,18 @@ def test_a_kill_in_an_insert_leaves_the_old_result_and_resumes(start, matrix, tm
     assert_same_factorization(distmmf.load(out), distmmf.insert(tmp_path / "unbroken.zarr", matrix))
 
 
-def test_em_resumes(start, tmp_path, out):
+def test_a_fit_with_gaps_resumes(start, tmp_path, out):
     random_numbers = np.random.default_rng(0)
     table = random_numbers.normal(size=(30_000, 8)) @ random_numbers.normal(size=(8, 50))
     table += random_numbers.normal(size=table.shape)
     table[random_numbers.random(table.shape) < 0.5] = np.nan
     zarr.create_array(tmp_path / "table.zarr", data=table, chunks=(10_000, 50), compressors=None)
     command = python_module("distmmf", "ppca", tmp_path / "table.zarr", "--components", 8)
-    assert "EM pass 1:" in start([*command, tmp_path / "unbroken.zarr"]).finish().log
+    assert "Starting variational Bayes" in start([*command, tmp_path / "unbroken.zarr"]).finish().log
     driver = start([*command, out])
     wait_for(lambda: list(out.glob(".distmmf/*/steps/em-*[0-9]")))
     kill(driver)
-    assert "EM pass 1:" not in start([*command, out]).finish().log
+    assert "Starting variational Bayes" not in start([*command, out]).finish().log
     resumed, truth = distmmf.load(out), distmmf.load(tmp_path / "unbroken.zarr")
     np.testing.assert_array_equal(resumed.components_, truth.components_)
     np.testing.assert_array_equal(resumed.log_likelihoods_, truth.log_likelihoods_)

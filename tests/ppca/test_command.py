@@ -115,7 +115,13 @@ def test_a_rerun_replaces_its_outputs_only_when_told_to(run_cli, tmp_path):
         run_cli(*command, flag)
         expected = PPCA(3).fit(values[:count]).transform(values[:count])
         np.testing.assert_allclose(zarr.open_array(latent / "latent")[:], expected, atol=1e-9)
-    assert {path.name for path in latent.iterdir()} == {"zarr.json", "latent", "log_likelihood", "notes.txt"}
+    assert {path.name for path in latent.iterdir()} == {
+        "zarr.json",
+        "latent",
+        "log_likelihood",
+        "component",
+        "notes.txt",
+    }
     assert "a place each" in run_cli(*command, "--imputed", latent, "--overwrite", code=2).stderr
     own_input = ["ppca", latent / "latent", tmp_path / "second", "-q", 1, "--latent", latent, "--overwrite"]
     assert "holds the input" in run_cli(*own_input, code=2).stderr
@@ -205,7 +211,7 @@ def test_a_job_stopped_after_every_checkpoint_still_ends_the_same(share, solver,
     np.testing.assert_array_equal(distmmf.load(tmp_path / "model").loadings_, unbroken)
 
 
-def test_em_resumes_after_the_driver_is_killed(run_cli, tmp_path):
+def test_a_fit_with_gaps_resumes_after_the_driver_is_killed(run_cli, tmp_path):
     np.save(tmp_path / "t.npy", with_gaps(table(20_000, 40), 0.5))
     arguments = [
         "ppca",
@@ -222,11 +228,11 @@ def test_em_resumes_after_the_driver_is_killed(run_cli, tmp_path):
     with subprocess.Popen(
         [sys.executable, "-m", "distmmf", *arguments], stderr=subprocess.PIPE, text=True
     ) as driver:
-        next(line for line in driver.stderr if "EM pass 11" in line)
+        next(line for line in driver.stderr if "Pass 10 with" in line)
         driver.kill()
     assert driver.returncode == -signal.SIGKILL
     resumed = run_cli(*arguments)
-    assert "EM pass 1:" not in resumed.stderr
+    assert "Starting variational Bayes" not in resumed.stderr
     with pytest.warns(UserWarning, match="NOT converge"):
         unbroken = PPCA(8, max_iter=60, tol=0).fit(tmp_path / "t.npy")
     np.testing.assert_allclose(

@@ -134,9 +134,7 @@ def test_pipelines_and_cross_validation(estimator):
 @both
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_own_checks(estimator):
-    # These expect its own wording, or a TypeError, for input that is refused all the same.
-    worded = ["complex_data", "dtype_object", "estimators_empty_data_messages", "fit2d_predict1d"]
-    check_estimator(estimator(1), expected_failed_checks={f"check_{name}": "wording" for name in worded})
+    check_estimator(estimator(1))
 
 
 def test_a_client_is_shared_by_clones_and_left_out_of_pickles(client):
@@ -193,7 +191,10 @@ def test_a_cube_gives_maps(chunked, tmp_path):
     xr.testing.assert_allclose(model.impute(given, out=tmp_path / "filled"), cube())
     latent = model.transform(given.transpose("lon", "lat", "time"))
     xr.testing.assert_allclose(
-        latent, xr.DataArray(flat.transform(ocean), {"time": given.time}, ("time", "component"))
+        latent,
+        xr.DataArray(
+            flat.transform(ocean), {"time": given.time, "component": range(3)}, ("time", "component")
+        ),
     )
     xr.testing.assert_allclose(model.inverse_transform(latent), model.reconstruct(cube()))
     assert model.sample(2).dims == ("sample", "lat", "lon")

@@ -11,8 +11,9 @@ from sklearn.decomposition import PCA
 
 from distmmf import PPCA, TooLargeError
 from distmmf.kernels.gram import shifted_products
-from distmmf.ppca import fit, plan
-from distmmf.ppca.solvers.summary import merge, summarize
+from distmmf.ppca import plan
+from distmmf.ppca.solvers import methods
+from distmmf.ppca.summary import merge, summarize
 from distmmf.sources import open_table, passes
 from tests.ppca.truth import assert_is_the_svd_fit, table, with_gaps
 
@@ -25,7 +26,7 @@ def stored(path, values, chunks):
 @pytest.fixture(params=["blas", "kernel"])
 def either_product(request, monkeypatch):
     if request.param == "kernel":
-        monkeypatch.setattr(fit, "_ENTRIES_WORTH_A_KERNEL", 0)
+        monkeypatch.setattr(methods, "_ENTRIES_WORTH_A_KERNEL", 0)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Tables, and what dense textbook formulas say of them."""
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 from scipy.stats import multivariate_normal
 
 
@@ -16,6 +17,18 @@ def table(samples=300, features=12, rank=3, noise=0.3, seed=0):
 
 def with_gaps(values, share=0.2, seed=1):
     return np.where(np.random.default_rng(seed).random(values.shape) < share, np.nan, values)
+
+
+def smooth(shape, length, seed):
+    fields = gaussian_filter(
+        np.random.default_rng(seed).standard_normal(shape), (0, length, length), mode="wrap"
+    )
+    return fields / fields.std()
+
+
+def under_clouds(cube, share=0.5, seed=9):
+    clouds = smooth(cube.shape, 6, seed)
+    return np.where(clouds < np.quantile(clouds, share), np.nan, cube)
 
 
 def assert_is_the_svd_fit(model, values, rtol=1e-9, axes_atol=1e-7):

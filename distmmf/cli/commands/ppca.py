@@ -31,9 +31,19 @@ def _components(text: str) -> int | float | str:
     "--components",
     "-q",
     metavar="Q",
-    help='A count, a share of the variance such as 0.9, or "evidence".  [default: evidence]',
+    help='A count, a share of the variance such as 0.9, "evidence" or "held-out".  [default: evidence]',
 )
 @click.option("--factor-analysis", is_flag=True, help="Give each feature a noise variance of its own.")
+@click.option(
+    "--standardize/--no-standardize", default=None, help="Divide each feature by its standard deviation."
+)
+@click.option(
+    "--weights",
+    metavar="coslat|FILE",
+    help="Multiply each feature by the square root of the cosine of its latitude, or by its number in FILE.",
+)
+@click.option("--rotation", type=click.Choice(["varimax", "promax"]), help="Rotate the components.")
+@click.option("--promax-power", type=float, metavar="P", help="[default: 4]")
 @click.option("--append", is_flag=True, help="Add the samples that the model in OUT does not hold yet.")
 @click.option("--solver", type=click.Choice(["auto", "exact", "iterative"]), help="[default: auto]")
 @click.option("--tol", type=float, metavar="T", help="The tolerance of whichever method iterates.")
@@ -44,6 +54,7 @@ def _components(text: str) -> int | float | str:
     help="Also write each sample's posterior mean, as .zarr, .nc, .csv, .parquet or .npy. The first two also "
     "take its log-likelihood.",
 )
+@click.option("--scores", metavar="PATH", help="Also write the plain principal component scores, likewise.")
 @click.option(
     "--imputed",
     metavar="PATH",
@@ -58,8 +69,10 @@ def ppca(
     out: str,
     components: str | None,
     factor_analysis: bool,
+    weights: str | None,
     append: bool,
     latent: str | None,
+    scores: str | None,
     imputed: str | None,
     variance: str | None,
     options: ClusterOptions,
@@ -72,7 +85,8 @@ def ppca(
     SOURCE has a row for each sample, and may have gaps. The model is stored in OUT.
     """
     from distmmf.ppca import fit
-    from distmmf.ppca.model import Request
+    from distmmf.ppca.request import Request
+    from distmmf.ppca.weights import read_weights
     from distmmf.store.folder import open_folder
 
     if append and overwrite:
@@ -80,11 +94,13 @@ def ppca(
     given: dict[str, Any] = solving | {
         "kind": "factor_analysis" if factor_analysis else None,
         "n_components": None if components is None else _components(components),
+        "weights": weights if weights in (None, "coslat") else read_weights(weights),
     }
     given = {name: value for name, value in given.items() if value is not None}
     request = Request(**given)
     streams = [
         (latent, ("latent", "log_likelihood")),
+        (scores, ("scores",)),
         (imputed, ("imputed", "variance")),
         (variance, ("variance",)),
     ]

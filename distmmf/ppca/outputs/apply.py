@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from distmmf.jobs.job import Job, run_job
-from distmmf.ppca.features import coordinates
-from distmmf.ppca.model import NAMES, Model
+from distmmf.ppca.model import Model
 from distmmf.ppca.outputs.rows import AXES, Outputs
+from distmmf.ppca.request import NAMES
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source
 from distmmf.sources.arrays import ArraySource, DaskSource, dense_values
@@ -17,6 +17,14 @@ from distmmf.sources.passes import Passes
 from distmmf.sources.protocol import spans, working_dtype
 from distmmf.sources.staging import BLOCK_BYTES, block_shape
 from distmmf.sources.views import View
+
+_LONG_NAMES = {
+    "latent": "posterior mean of the latent vector",
+    "scores": "principal component score",
+    "latent_covariance": "posterior covariance of the latent vector",
+    "log_likelihood": "log-likelihood of the observed entries",
+    "variance": "variance of the filled value",
+}
 
 
 def apply_model(model: Model, source: Source, names: tuple[str, ...], **job_options: Any) -> list[Any]:
@@ -43,7 +51,8 @@ def labelled(model: Model, source: Source, name: str, values: Any) -> Any:
     """An output as a DataArray, on the table's dimensions and coordinates, or else the model's."""
     from xarray import DataArray
 
-    layout, coords = source.layout, {}
+    layout = source.layout
+    coords: dict[str, Any] = {}
     sample_dim = layout.sample_dim if layout else "sample"
     grid = layout or model.features.layout
     dims: tuple[str, ...] = (sample_dim,)
@@ -51,21 +60,32 @@ def labelled(model: Model, source: Source, name: str, values: Any) -> Any:
         dims += grid.feature_dims if grid else ("feature",)
         values = values.reshape(len(values), *(grid.feature_shape if grid else values.shape[1:]))
         if grid:
-            coords = coordinates(grid, *(dims if layout else dims[1:]))
+            coords = grid.coordinates(*(dims if layout else dims[1:]))
         elif source.column_labels is not None:
             coords = {"feature": (("feature",), source.column_labels)}
     else:
         component = model.features.component_dim
         dims += (component, f"other_{component}")[: len(AXES[name])]
-        coords = coordinates(layout, sample_dim) if layout else {}
+        coords = layout.coordinates(sample_dim) if layout else {}
+        coords |= {dim: np.arange(values.shape[1]) for dim in dims[1:]}
     if not layout and source.row_labels is not None:
         coords[sample_dim] = ((sample_dim,), source.row_labels)
-    return DataArray(values, coords, dims, name)
+    return DataArray(values, coords, dims, name, _attributes(name, grid.attrs if grid else {}))
+
+
+def _attributes(name: str, table: dict[str, Any]) -> dict[str, Any]:
+    """Fills are quantities of the table's own kind, and their variances have its units squared."""
+    if name in ("imputed", "reconstructed"):
+        return {key: value for key, value in table.items() if key != "actual_range"}
+    attrs = {"long_name": _LONG_NAMES[name]}
+    if name == "variance" and "units" in table:
+        attrs["units"] = f"({table['units']})^2"
+    return attrs
 
 
 def outputs_for(model: Model, source: Source, names: tuple[str, ...]) -> Outputs:
     model.features.require_in(source, NAMES[model.request.kind])
-    return Outputs(model.solution.gaussian, model.active, names)
+    return Outputs(model.solution.gaussian, model.components, model.active, names)
 
 
 def _is_in_memory(source: Source) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 
 from distmmf.errors import InputError
 from distmmf.ppca.features import Features
@@ -20,6 +21,8 @@ from distmmf.store.folder import Location, open_folder
 def open_for(table: Any, features: Features | None, sample_dim: str | None) -> Source:
     """Open a table for a model. If it has the model's grid, whatever dimension is left counts the samples."""
     grid = features.layout if features else None
+    if isinstance(table, np.ndarray):
+        _refuse_like_scikit_learn(table)
     if grid and is_instance(table, "xarray", "DataArray") and set(grid.feature_dims) <= set(table.dims):
         if table.ndim == len(grid.feature_dims):
             table = table.expand_dims(grid.sample_dim)
@@ -69,12 +72,21 @@ def from_latent(model: Model, latent: Any) -> Any:
         raise InputError(
             f"latent vectors must have shape (n, {gaussian.loadings.shape[1]}), not {values.shape}"
         )
-    rows = values @ model.restore(gaussian.loadings.T) + model.restore(gaussian.mean)
+    rows = values @ model.restore(model.components.loadings.T) + model.restore(gaussian.mean)
     if grid is None or not is_labelled:
         return rows
     along = latent.dims[0]
     coords = {name: coord for name, coord in latent.coords.items() if coord.dims == (along,)}
-    return model.features.label(rows, along).assign_coords(coords)
+    return model.features.label(rows, "reconstructed", along, in_units=True).assign_coords(coords)
+
+
+def _refuse_like_scikit_learn(array: np.ndarray) -> None:
+    """Its users, and its own checks, know its words for an array that is no table of real numbers."""
+    if array.ndim == 1 or not array.size or array.dtype.kind in "cO":
+        try:
+            check_array(array, ensure_all_finite=False, allow_nd=True)
+        except ValueError as error:
+            raise InputError(str(error)) from None
 
 
 def _like(table: Any, model: Model, source: Source, name: str, values: Any) -> Any:

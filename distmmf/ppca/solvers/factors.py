@@ -15,7 +15,7 @@ from scipy.optimize import Bounds, minimize
 
 from distmmf.ppca.gaussian import LOG_TWO_PI, Gaussian
 from distmmf.ppca.solvers.spectrum import EXACT_NOISE_FLOOR
-from distmmf.ppca.solvers.summary import Summary
+from distmmf.ppca.summary import Summary
 
 NOISE_FLOOR = 1e-16
 """As a share of a feature's variance."""

@@ -1,29 +1,45 @@
-"""From a first pass over a table to a solution, by whichever method suits what the pass found."""
+"""From a first pass over a table to a solution with so many components, by whichever method suits the table."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache
+from dataclasses import replace
+from functools import cache, cached_property
+from math import prod
 
 import numpy as np
 
 from distmmf.errors import InputError
+from distmmf.jobs.job import Job
 from distmmf.linalg.eigensolver import RESOLUTION, Eigensolver, Subspace
-from distmmf.ppca.gaussian import Gaussian
-from distmmf.ppca.model import Outcome, Request, Solution, select_active
-from distmmf.ppca.plan import require_em_memory
-from distmmf.ppca.solvers import em, products
-from distmmf.ppca.solvers.spectrum import Spectrum, first_that
-from distmmf.ppca.solvers.summary import Summary
+from distmmf.ppca.gaussian import GAP_NOISE_FLOOR, Gaussian
+from distmmf.ppca.model import Outcome, Solution, select_active
+from distmmf.ppca.plan import plan_table, require_gap_memory
+from distmmf.ppca.pooling import pooled_deviations
+from distmmf.ppca.request import VARIATIONAL, Request
+from distmmf.ppca.solvers import products
+from distmmf.ppca.solvers.ascent import Ascent
+from distmmf.ppca.solvers.factors import fit_factors
+from distmmf.ppca.solvers.patterns import Patterns, find_patterns, merge_patterns
+from distmmf.ppca.solvers.spectrum import Spectrum
+from distmmf.ppca.solvers.variational import Expectations, Problem, expect
+from distmmf.ppca.solvers.wide import survey_columns
+from distmmf.ppca.summary import Summary, merge, summarize, tiles
+from distmmf.ppca.weights import Scaling
 from distmmf.runtime.native import single_threaded_blas
+from distmmf.sources import Source
 from distmmf.sources.passes import Passes, add
 
 log = logging.getLogger("distmmf")
 
 _SMALLEST_VARIANCE = 1e-270
 _PASSES_FOR_A_START = 3
+# Importing Numba takes as long as its kernel saves on about so many entries.
+_ENTRIES_WORTH_A_KERNEL = 2**27
+# A component shows from a signal-to-noise ratio of √(d/n) on. One with under this share of that has vanished.
+_VANISHED = 0.25
 
 
 class TooFewSamplesError(InputError):
@@ -47,61 +63,80 @@ def require_enough(request: Request, samples: int, features: int) -> int:
     return min(samples, features) - 1
 
 
+def survey_rows(rows: Passes, with_root: bool) -> Summary:
+    compiled = prod(rows.source.shape) >= _ENTRIES_WORTH_A_KERNEL
+
+    def reduce() -> Summary:
+        return rows.reduce(
+            "rows", "Reducing", Summary, summarize, merge, with_root, compiled, takes_sparse=not with_root
+        )
+
+    return rows.job.checkpoint("rows", reduce, Summary)
+
+
 class Solver:
-    """`rows` opens the table for further passes. `spectrum` is given where it is known without a root."""
+    """Fits models to a table of which `seen` is known.
+
+    `rows` opens the table for further passes. `spectrum` is given where it is known without a root.
+    """
 
     def __init__(
-        self, request: Request, seen: Summary, rows: Callable[[], Passes], spectrum: Spectrum | None = None
+        self,
+        request: Request,
+        weights: np.ndarray | None,
+        seen: Summary,
+        rows: Callable[[], Passes],
+        spectrum: Spectrum | None = None,
     ) -> None:
-        self.request, self.seen, self.active = request, seen, seen.observed > 0
+        self.request, self.weights, self.seen, self.active = request, weights, seen, seen.observed > 0
         self.samples, self.width = int(seen.samples), int(self.active.sum())
         self.most = require_enough(request, self.samples, self.width)
-        self.summary = seen.select(self.active)
+        self.summary, self.rows = seen.select(self.active), cache(rows)
         if not self.summary.squares.sum() > _SMALLEST_VARIANCE * self.samples:
             raise TooFewSamplesError(
                 "every feature is constant, or too small to square; there is no variance to model"
             )
-        self._rows = cache(rows)
-        # The whole spectrum, with any gaps filled by means. Only a large SVD gains from threads.
-        self.exact = spectrum
-        if self.summary.has_root:
-            with single_threaded_blas() if min(self.samples, self.width) < 1024 else nullcontext():
-                self.exact = Spectrum.of_root(self.summary.root, self.samples)
-
-    # Between passes the matrices are small, and the thread pools of NumPy and SciPy only hinder each other.
-    @single_threaded_blas()
-    def solve(self) -> Solution:
-        wanted, fit = self.request.n_components, cache(self._fit)
-        if isinstance(wanted, int):
-            return fit(wanted)
-        if self.request.isotropic and self.exact and not self.seen.has_gaps:
-            if isinstance(wanted, float):
-                return fit(min(self.exact.count_for_fraction(wanted), self.most))
-            return fit(self.exact.count_by_evidence(self.samples, self.width))
-        if isinstance(wanted, float):
-            return fit(
-                first_that(lambda count: fit(count).explained_variance_ratio.sum() >= wanted, self.most)
-            )
-        return fit(first_that(lambda count: self._no_better(fit(count), fit, count), self.most))
-
-    def _no_better(self, solution: Solution, fit: Callable[[int], Solution], count: int) -> bool:
-        """Whether one more component would lower the evidence, as Schwarz's criterion approximates it."""
-        if solution.outcome.floored_features == self.width:
-            return True
-        gain = fit(count + 1).outcome.log_likelihood - solution.outcome.log_likelihood
-        return self.samples * gain < (self.width - count) / 2 * np.log(max(self.samples, self.width))
-
-    def _fit(self, count: int) -> Solution:
-        if self.seen.has_gaps or not (self.request.isotropic or self.summary.has_root):
-            return self._climb(count)
-        spectrum, space = (self.exact, None) if self.exact else self._iterate(count, self.request.max_iter)
-        gaussian, axes = spectrum.solve(self.summary.mean, count)
-        if not self.request.isotropic:
-            return self._find_factors(gaussian, spectrum)
-        score, floored = (
-            spectrum.log_likelihood(gaussian),
-            self.width * int(gaussian.noise[0] <= spectrum.floor),
+        self.is_variational = seen.has_gaps or not (request.isotropic or seen.has_root)
+        self._shown = Scaling.of(
+            self.summary, None if weights is None else weights[self.active], request.standardize
         )
+        # Factor analysis is the same at any scale, and variational Bayes starts best with features alike.
+        is_scale_free = self.is_variational and not request.isotropic
+        self.scaling = Scaling.of(self.summary, None, True) if is_scale_free else self._shown
+        self._scaled = self.summary if self.scaling.is_trivial else self.summary.scaled(self.scaling.factors)
+        self.exact = spectrum
+        """The whole spectrum of the scaled features, with any gaps filled by means."""
+        if seen.has_root:
+            # Only a large SVD gains from threads.
+            with single_threaded_blas() if min(self.samples, self.width) < 1024 else nullcontext():
+                self.exact = Spectrum.of_root(self._scaled.root, self.samples)
+
+    @classmethod
+    def survey(
+        cls, job: Job, source: Source, request: Request, weights: np.ndarray | None, keep_root: bool = False
+    ) -> Solver:
+        """Make the first pass over a prepared table."""
+        # Factor analysis needs the root to be done in one pass, so it takes that wherever it fits.
+        wants_root = (keep_root or not request.isotropic) and request.solver == "auto"
+        plan = plan_table(source, request.n_components, job.runner.memory, request.solver, wants_root)
+        log.debug("%s", plan)
+        rows = cache(lambda: Passes(job, source))
+        if plan.route != "columns":
+            return cls(request, weights, survey_rows(rows(), with_root=plan.route == "rows"), rows)
+        scaling = (weights, request.standardize) if request.isotropic else (None, True)
+        seen, spectrum = survey_columns(Passes(job, source, axis=1), *scaling)
+        return cls(request, weights, seen, rows, spectrum)
+
+    def fit(self, count: int) -> Solution:
+        """The model with `count` components. After variational Bayes, its log-likelihood is still the bound."""
+        if self.is_variational:
+            return self._ascend(count)
+        spectrum, space = (self.exact, None) if self.exact else self._iterate(count, self.request.max_iter)
+        scaled, axes = spectrum.solve(self.summary.mean, count)
+        if not self.request.isotropic:
+            return self._find_factors(scaled, spectrum)
+        model, score = self._undo_scaling(scaled, spectrum.log_likelihood(scaled))
+        floored = self.width * int(scaled.noise[0] <= spectrum.floor)
         if space is None:
             outcome = Outcome("svd", score, floored_features=floored)
         else:
@@ -109,93 +144,137 @@ class Solver:
             outcome = Outcome(
                 "lanczos", score, int(space.passes), reached <= tolerance, reached, tolerance, floored
             )
-        return Solution(gaussian, axes, spectrum.values, outcome)
+        return Solution(model, self._shown.factors, axes, spectrum.values, outcome)
+
+    def scored(self, solution: Solution) -> Solution:
+        """The solution with the table's log-likelihood in place of a bound on it, which takes a pass."""
+        if not self.is_variational:
+            return solution
+        sums = self.rows().map("Scoring", _score, self.active, solution.gaussian.predictive)
+        return replace(solution, outcome=replace(solution.outcome, log_likelihood=sum(sums) / self.samples))
+
+    @cached_property
+    def patterns(self) -> np.ndarray:
+        """Which features were observed in each of a few rows with gaps."""
+        if not self.seen.has_gaps:
+            return np.empty((0, self.width), bool)
+        rows = self.rows()
+
+        def find() -> Patterns:
+            return rows.reduce("patterns", "Finding gaps", Patterns, _patterns, merge_patterns, self.active)
+
+        return rows.job.checkpoint("patterns", find, Patterns).seen
+
+    def _undo_scaling(self, scaled: Gaussian, log_likelihood: float) -> tuple[Gaussian, float]:
+        model = self.scaling.undo(scaled, self.request.isotropic)
+        return model, log_likelihood - float(
+            (model.importance * np.log(model.noise / scaled.noise)).sum()
+        ) / 2
 
     def _find_factors(self, start: Gaussian, spectrum: Spectrum) -> Solution:
-        from distmmf.ppca.solvers.factors import fit_factors
-
         tolerance = self.request.tolerance("quasi-newton")
-        found = fit_factors(self.summary, start, tolerance, self.request.max_iter)
+        found = fit_factors(self._scaled, start, tolerance, self.request.max_iter)
+        model, score = self._undo_scaling(found.model, found.log_likelihood)
         outcome = Outcome(
-            "quasi-newton",
-            found.log_likelihood,
-            found.iterations,
-            found.converged,
-            None,
-            tolerance,
-            found.floored,
+            "quasi-newton", score, found.iterations, found.converged, None, tolerance, found.floored
         )
-        return Solution.turned(found.model, outcome, spectrum=spectrum.values)
+        return Solution.turned(model, self._shown.factors, outcome, spectrum=spectrum.values)
 
     def _iterate(self, count: int, most_passes: int) -> tuple[Spectrum, Subspace]:
-        rows, tolerance = self._rows(), self.request.tolerance("lanczos")
+        rows, tolerance, factors = self.rows(), self.request.tolerance("lanczos"), self.scaling.factors
         solver = Eigensolver(self.width, count)
 
         def advance(space: Subspace) -> Subspace:
-            shared = (self.active, self.summary.mean, space.trial, self.seen.has_gaps)
-            name = f"lanczos-{count}-{space.passes}"
+            shared = (self.active, self.summary.mean, space.trial * factors, self.seen.has_gaps)
             product = rows.reduce(
-                name, "Multiplying", products.Product, _multiply, add, *shared, takes_sparse=True
+                "product", "Multiplying", products.Product, _multiply, add, *shared, takes_sparse=True
             )
-            space = solver.advance(space, product.values / self.samples)
+            space = solver.advance(space, product.values * (factors / self.samples))
             log.info("Lanczos pass %d: relative residual %.2g", space.passes, space.residual)
             return space
 
-        space = rows.job.iterate(
-            f"lanczos-{count}",
-            solver.start,
-            advance,
-            lambda space: bool(
-                space.residual <= tolerance or space.passes >= most_passes or not len(space.trial)
-            ),
-            Subspace,
-        )
+        def is_final(space: Subspace) -> bool:
+            return bool(space.residual <= tolerance or space.passes >= most_passes or not len(space.trial))
+
+        def axes(first: int) -> np.ndarray:
+            if self.scaling.is_trivial:
+                return space.vectors(first)
+            # In a product with the covariance, a feature of tiny weight has an entry that is exact on its scale.
+            return np.linalg.qr(space.products(first).T)[0].T
+
+        space = rows.job.iterate(f"lanczos-{count}", solver.start, advance, is_final, Subspace)
         values = np.maximum(space.values[:count], 0)
         # The remainder is a difference of sums, and so resolves less than an SVD does.
-        remainder = max(self.summary.squares.sum() / self.samples - values.sum(), 0)
-        return Spectrum(values, space.vectors, remainder, RESOLUTION), space
+        remainder = max(self._scaled.squares.sum() / self.samples - values.sum(), 0)
+        return Spectrum(values, axes, remainder, RESOLUTION), space
 
-    def _climb(self, count: int) -> Solution:
-        rows, tolerance = self._rows(), self.request.tolerance("em")
-        require_em_memory(rows.source, count, rows.job.runner.memory)
-        climber = em.Climber(self.summary, self.request.isotropic, tolerance)
-        entries_a_sample = self.summary.observed.sum() / self.samples
+    def _ascend(self, count: int) -> Solution:
+        rows, tolerance, problem = self.rows(), self.request.tolerance(VARIATIONAL), self._problem(count)
+        require_gap_memory(rows.source, count, rows.job.runner.memory)
+        patterns, entries_a_sample = self.patterns, self.summary.observed.sum() / self.samples
 
-        def start() -> em.Climb:
+        def start() -> Ascent:
+            log.info("Starting variational Bayes with %d components", count)
             spectrum = self.exact or self._iterate(count, _PASSES_FOR_A_START)[0]
-            return climber.start(spectrum.solve(self.summary.mean, count)[0])
+            scaled = spectrum.solve(self.summary.mean, count)[0]
+            # Many components in few samples leave too little noise, which would then rise only slowly.
+            noise = spectrum.noise(min(count, (self.samples - 1) // 2), self.width)
+            scaled = replace(scaled, noise=np.full(self.width, noise))
+            return Ascent.start(problem.start(self.scaling.undo(scaled, self.request.isotropic)))
 
-        def advance(climb: em.Climb) -> em.Climb:
-            name, shared = f"em-{count}-{climb.passes}", (self.active, climber.model(climb.trial))
-            climb = climber.advance(climb, rows.reduce(name, "EM", em.Expectations, _expect, add, *shared))
-            if climb.passes % 10 == 1:
-                log.info(
-                    "EM pass %d: log-likelihood %.10g",
-                    climb.passes,
-                    climb.log_likelihoods[-1] * entries_a_sample,
-                )
-            return climb
+        def advance(ascent: Ascent) -> Ascent:
+            trial = ascent.trial(problem)
+            model = problem.model(trial, float(ascent.redundancy))
+            shared = self.active, model, patterns if ascent.measures_redundancy else patterns[:0]
+            sums = rows.reduce("sums", "Inferring", Expectations, _expect, add, *shared)
+            ascent = ascent.advance(problem, trial, problem.bound(trial, model, sums), sums)
+            if len(ascent.bounds) and ascent.passes % 10 == 0:
+                bound = ascent.bounds[-1] * entries_a_sample
+                log.info("Pass %d with %d components: bound %.10g a sample", ascent.passes, count, bound)
+            return ascent
 
-        def is_final(climb: em.Climb) -> bool:
-            return bool(climb.settled or climb.passes >= self.request.max_iter)
+        def is_final(ascent: Ascent) -> bool:
+            if not len(ascent.bounds):
+                return False
+            return bool(ascent.gain <= tolerance or ascent.passes >= self.request.max_iter)
 
-        climb = rows.job.iterate(f"em-{count}", start, advance, is_final, em.Climb)
-        gaussian, scores = climber.model(climb.points[-1]), climb.log_likelihoods * entries_a_sample
-        floored = int((gaussian.noise <= 2 * climber.floor).sum())
+        ascent = rows.job.iterate(f"ascent-{count}", start, advance, is_final, Ascent)
+        belief, bounds = problem.belief(ascent.latest), ascent.bounds * entries_a_sample
+        model = problem.final_model(belief, float(ascent.redundancy))
         outcome = Outcome(
-            "em",
-            float(scores[-1]),
-            int(climb.passes),
-            bool(climb.settled),
-            float(climb.gain) if len(scores) > 1 else None,
+            VARIATIONAL,
+            float(bounds[-1]),
+            int(ascent.passes),
+            bool(ascent.gain <= tolerance),
+            float(ascent.gain) if np.isfinite(ascent.gain) else None,
             tolerance,
-            floored,
+            int((belief.noise <= 100 * GAP_NOISE_FLOOR).sum()),
+            int((model.signal_to_noise > _VANISHED * np.sqrt(self.width / self.samples)).sum()),
         )
-        return Solution.turned(gaussian, outcome, log_likelihoods=scores)
+        return Solution.turned(model, self._shown.factors, outcome, log_likelihoods=bounds)
+
+    def _problem(self, count: int) -> Problem:
+        summary, units, importance = self.summary, self.scaling.units, self.scaling.importance
+        if not self.request.isotropic:
+            units = pooled_deviations(summary.observed, summary.squares)
+        # In these units the features' variances average 1, which gives the noise floor its meaning.
+        units = units * np.sqrt((importance @ (summary.squares / units**2)) / (importance @ summary.observed))
+        return Problem(count, self.request.isotropic, summary.observed, summary.mean, units, importance)
 
 
-def _expect(block: np.ndarray, _: object, active: np.ndarray, model: Gaussian) -> em.Expectations:
-    return em.expect(select_active(block, active), model)
+def _patterns(block: np.ndarray, origin: tuple[int, int], active: np.ndarray) -> Patterns:
+    return find_patterns(select_active(block, active), origin[0])
+
+
+def _expect(
+    block: np.ndarray, _: object, active: np.ndarray, model: Gaussian, patterns: np.ndarray
+) -> Expectations:
+    return expect(select_active(block, active), model, patterns)
+
+
+def _score(block: np.ndarray, _: object, active: np.ndarray, model: Gaussian) -> float:
+    parts = tiles((len(block), max(model.loadings.shape[1] ** 2, block.shape[1])), least=64)
+    return float(sum(model.log_likelihoods(select_active(block[part], active)).sum() for part in parts))
 
 
 def _multiply(

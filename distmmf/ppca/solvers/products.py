@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distmmf.ppca.solvers.summary import tiles
+from distmmf.ppca.summary import tiles
 
 
 class Product(NamedTuple):

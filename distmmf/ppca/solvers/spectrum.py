@@ -8,8 +8,8 @@ from math import lgamma
 
 import numpy as np
 
-from distmmf.ppca.gaussian import LOG_TWO_PI, Gaussian, orient
-from distmmf.ppca.solvers.summary import root_of
+from distmmf.ppca.gaussian import LOG_TWO_PI, Gaussian, leading_signs
+from distmmf.ppca.summary import root_of
 
 # As a share of the total variance: singular values under 1e-12 of the table's norm are mostly rounding.
 EXACT_NOISE_FLOOR = 1e-24
@@ -47,11 +47,15 @@ class Spectrum:
     def floor(self) -> float:
         return self.resolution * float(self.values.sum() + self.remainder)
 
+    def noise(self, count: int, features: int) -> float:
+        """The mean of the eigenvalues that `count` components leave."""
+        return max((self.values[count:].sum() + self.remainder) / (features - count), self.floor)
+
     def solve(self, mean: np.ndarray, count: int) -> tuple[Gaussian, np.ndarray]:
         """The most likely model with `count` components, and its axes, which zero loadings would hide."""
-        discarded = self.values[count:].sum() + self.remainder
-        noise = max(discarded / (len(mean) - count), self.floor)
-        axes = orient(self.axes(count)) if count else np.empty((0, len(mean)))
+        noise = self.noise(count, len(mean))
+        axes = self.axes(count) if count else np.empty((0, len(mean)))
+        axes = axes * leading_signs(axes)[:, None]
         strengths = np.sqrt(np.maximum(self.values[:count] - noise, 0))
         return Gaussian(mean, axes.T * strengths, np.full(len(mean), noise)), axes
 
@@ -99,17 +103,6 @@ def log_evidence(values: np.ndarray, samples: int) -> np.ndarray:
             prior + (fit + parameters * (LOG_TWO_PI - np.log(samples)) - curvature - against_noise) / 2
         )
     return evidence
-
-
-def first_that(holds: Callable[[int], bool], most: int) -> int:
-    """The least count from 1 at which a costly condition begins to hold, or `most`; small ones first."""
-    failed, count = 0, 1
-    while count < most and not holds(count):
-        failed, count = count, min(2 * count, most)
-    while count - failed > 1:
-        middle = (failed + count) // 2
-        failed, count = (failed, middle) if holds(middle) else (middle, count)
-    return count
 
 
 def _log_gaps(larger: np.ndarray | float, smaller: np.ndarray | float) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distmmf.ppca.solvers.spectrum import Spectrum
-from distmmf.ppca.solvers.summary import Summary, contrasts, fill_gaps, root_of, summarize
+from distmmf.ppca.summary import Summary, contrasts, fill_gaps, root_of, summarize
 from distmmf.sources.passes import Passes
 
 
@@ -21,22 +21,32 @@ class Columns(NamedTuple):
     """Of the transposed centred columns: at most (n − 1, n − 1)."""
 
 
-def survey_columns(columns: Passes) -> tuple[Summary, Spectrum]:
+def survey_columns(
+    columns: Passes, weights: np.ndarray | None, standardize: bool
+) -> tuple[Summary, Spectrum]:
+    """The summary of the table as it is, and the spectrum of its weighted features."""
     samples = columns.source.shape[0]
     found = columns.job.checkpoint(
-        "columns", lambda: columns.reduce("columns", "Reducing", Columns, _summarize, _join), Columns
+        "columns",
+        lambda: columns.reduce("columns", "Reducing", Columns, _summarize, _join, weights, standardize),
+        Columns,
     )
 
     def project(left: np.ndarray) -> np.ndarray:
-        return np.hstack(columns.map("Projecting", _project, left))[:, found.observed > 0]
+        return np.hstack(columns.map("Projecting", _project, left, weights, standardize))[
+            :, found.observed > 0
+        ]
 
     summary = Summary(np.asarray(samples), found.observed, found.mean, found.squares, np.empty((0, 0)))
     return summary, Spectrum.of_columns(found.root, samples, project)
 
 
-def _summarize(block: np.ndarray, origin: tuple[int, int]) -> Columns:
+def _summarize(
+    block: np.ndarray, origin: tuple[int, int], weights: np.ndarray | None, standardize: bool
+) -> Columns:
     summary = summarize(block, origin, with_root=False)
-    return Columns(summary.observed, summary.mean, summary.squares, root_of(contrasts(block).T))
+    root = root_of(_scaled_contrasts(block, origin[1], weights, standardize).T)
+    return Columns(summary.observed, summary.mean, summary.squares, root)
 
 
 def _join(first: Columns, second: Columns) -> Columns:
@@ -44,7 +54,25 @@ def _join(first: Columns, second: Columns) -> Columns:
     return joined._replace(root=root_of(joined.root))
 
 
-def _project(block: np.ndarray, origin: tuple[int, int], left: np.ndarray) -> np.ndarray:
+def _project(
+    block: np.ndarray,
+    origin: tuple[int, int],
+    left: np.ndarray,
+    weights: np.ndarray | None,
+    standardize: bool,
+) -> np.ndarray:
     if np.isnan(block).any():
         fill_gaps(block, origin)
-    return left @ contrasts(block)
+    return left @ _scaled_contrasts(block, origin[1], weights, standardize)
+
+
+def _scaled_contrasts(
+    block: np.ndarray, left: int, weights: np.ndarray | None, standardize: bool
+) -> np.ndarray:
+    rows = contrasts(block)
+    if standardize:
+        deviations = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(block))
+        rows /= np.where(deviations > 0, deviations, 1)
+    if weights is not None:
+        rows *= np.nan_to_num(weights[left : left + block.shape[1]])
+    return rows

@@ -44,6 +44,11 @@ class Summary(NamedTuple):
         """Whether any feature is missing from some rows but not from all."""
         return bool(((self.observed > 0) & (self.observed < self.samples)).any())
 
+    def scaled(self, factors: np.ndarray) -> Summary:
+        """The summary of the rows with each feature's deviations from its mean multiplied by a factor."""
+        root = self.root * factors if self.has_root else self.root
+        return self._replace(squares=self.squares * factors**2, root=root)
+
     def select(self, features: np.ndarray) -> Summary:
         """The summary of the features that a boolean mask picks."""
         if features.all():
