@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -35,6 +36,25 @@ def _column(_context: click.Context, _option: click.Parameter, value: str | None
     return False if value == "none" else value
 
 
+def _lines(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> list[int] | None:
+    try:
+        return [int(value) for value in values if value != "none"] if values else None
+    except ValueError:
+        raise click.BadParameter("give the number of a line, or none") from None
+
+
+def _one_or_many(
+    context: click.Context, _option: click.Parameter, values: tuple[str, ...]
+) -> str | list[str]:
+    if not values and not context.resilient_parsing:
+        raise click.UsageError("give SOURCE and then OUT")
+    return values[0] if len(values) == 1 else list(values)
+
+
+_ROWS = click.option(
+    "--rows", type=click.IntRange(min=1), metavar="N", help="The table's length, where more follows it."
+)
+_MANY_SOURCES = click.argument("source", nargs=-1, metavar="SOURCE...", callback=_one_or_many)
 _FILE_OPTIONS = [
     click.argument("source"),
     click.option(
@@ -60,6 +80,15 @@ _FILE_OPTIONS = [
     click.option(
         "--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines to pass over at the top."
     ),
+    click.option(
+        "--skip-line",
+        "skip_lines",
+        metavar="N",
+        multiple=True,
+        callback=_lines,
+        help="A line to leave out, from 1, or none.",
+    ),
+    _ROWS,
     click.option("--delimiter", metavar="CHAR", help="What separates fields: a character, tab or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--encoding", metavar="NAME", help="The encoding of a text.  [default: utf-8]"),
@@ -69,6 +98,14 @@ _FILE_OPTIONS = [
         multiple=True,
         callback=_markers,
         help="A number or word that marks gaps, or none.",
+    ),
+    click.option("--nodes", nargs=2, metavar="A B", help="The columns of an edge list's nodes."),
+    click.option("--bipartite/--no-bipartite", default=None, help="Whether those number two kinds of node."),
+    click.option("--diagonal/--no-diagonal", default=None, help="Whether a triangle includes the diagonal."),
+    click.option(
+        "--overlap",
+        type=click.Choice(["first", "last", "keep"]),
+        help="Which file gives a row that several have.",
     ),
     click.option("--transpose", is_flag=True, help="Exchange rows and columns."),
     click.option("--labels", metavar="FILE", help="Labels for the rows, one to a line."),
@@ -121,13 +158,13 @@ def source_options(command: Command) -> Command:
 
 
 def table_options(command: Command) -> Command:
-    """The same for a table."""
-    return _opening(command, _FILE_OPTIONS, "open_table")
+    """The same for a table, which may be several files."""
+    return _opening(command, [_MANY_SOURCES, *_FILE_OPTIONS[1:]], "open_table")
 
 
 def any_source_options(command: Command) -> Command:
     """The same for a matrix or a table."""
-    return _opening(command, _FILE_OPTIONS + _DERIVED_OPTIONS, "open_any")
+    return _opening(command, [_MANY_SOURCES, *_FILE_OPTIONS[1:], *_DERIVED_OPTIONS], "open_any")
 
 
 def source_or_shape_options(command: Command) -> Command:
@@ -150,16 +187,18 @@ def unopened_source_options(command: Command) -> Command:
         given = _take_options(arguments, derived, is_derived=True, check=derived is not None)
         return command(derivation=derived and derived.removeprefix("normalized-"), given=given, **arguments)
 
-    return _decorated(
-        with_options, [click.argument("source", required=False), *_FILE_OPTIONS[1:], *_DERIVED_OPTIONS]
-    )
+    # There, --rows names the file of the new rows.
+    options = [option for option in _FILE_OPTIONS[1:] if option is not _ROWS]
+    return _decorated(with_options, [click.argument("source", required=False), *options, *_DERIVED_OPTIONS])
 
 
 def _opening(command: Command, decorators: list[Any], opener: str) -> Command:
     @wraps(command)
-    def with_source(source: str | None, derived: str | None = None, **arguments: Any) -> Any:
+    def with_source(source: str | list[str] | None, derived: str | None = None, **arguments: Any) -> Any:
         from distmmf import sources
 
+        if isinstance(source, list):
+            _require_separate_out(source, Path(arguments["out"]))
         given = _take_options(arguments, derived, is_derived=opener != "open_table")
         # A plot of latent points is the one use of an optional source that wants a table.
         plain = "open_table" if arguments.get("kind") == "latent" else opener
@@ -167,6 +206,15 @@ def _opening(command: Command, decorators: list[Any], opener: str) -> Command:
         return command(source=None if source is None else function(source, **given), **arguments)
 
     return _decorated(with_source, decorators)
+
+
+def _require_separate_out(sources: list[str], out: Path) -> None:
+    """Where OUT is forgotten after a pattern, the last file that matches takes its place."""
+    last = Path(sources[-1])
+    if out.is_file() and (out.parent, out.suffix) == (last.parent, last.suffix):
+        raise click.UsageError(
+            f"{out} looks like one more input; end with an OUT that is new, or lies elsewhere"
+        )
 
 
 def _take_options(
@@ -177,7 +225,7 @@ def _take_options(
 
     defaults = {field.name: field.default for field in fields(ReadOptions)}
     defaults |= dict.fromkeys(_APPLIES_TO if is_derived else ())
-    values = {name: arguments.pop(name) for name in defaults}
+    values = {name: arguments.pop(name, None) for name in defaults}
     given = {
         name: value for name, value in values.items() if value is not None and value is not defaults[name]
     }

@@ -41,7 +41,8 @@ class Identity:
     @property
     def origins(self) -> list[str]:
         """The paths and URLs that the job reads."""
-        return [origin for part in self._inputs.values() if (origin := getattr(part, "origin", None))]
+        files: list[Any] = [part for part in self._inputs.values() if getattr(part, "origin", None)]
+        return [origin for part in files for origin in (part.origin, *getattr(part, "other_origins", ()))]
 
     def digest(self) -> str:
         """A name for the job. Every input is watched from now on."""

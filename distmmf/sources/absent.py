@@ -11,6 +11,7 @@ import numpy as np
 
 from distmmf.errors import DamagedStoreError, InputError
 from distmmf.sources.boxes import BoxSource
+from distmmf.sources.markers import Watched
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.zarr_array import ZarrArray
 from distmmf.sources.views import ColumnsTaken, Decoded, Transposed
@@ -36,7 +37,7 @@ def check_absent_table_chunks(source: Source) -> int:
 
 def _check(source: Source, allow_absent: bool, is_matrix: bool) -> int:
     stored, decoders = source, []
-    while isinstance(stored, ColumnsTaken | Decoded | Transposed):
+    while isinstance(stored, ColumnsTaken | Decoded | Transposed | Watched):
         is_matrix &= not isinstance(stored, ColumnsTaken)
         decoders += [stored.decode] if isinstance(stored, Decoded) else []
         stored = stored.base

@@ -29,7 +29,8 @@ _MOST_ENTRIES = 2**50
 def table_shape(shape: tuple[int, ...], sample_axis: int, name: str) -> tuple[int, int]:
     """The shape of an array once all but one of its dimensions are flattened."""
     if len(shape) < 2:
-        raise InputError(f"{name} has shape {shape}; rows and columns are needed")
+        advice = ", or --format condensed (format=) for SciPy's condensed distances" * len(shape)
+        raise InputError(f"{name} has shape {shape}; rows and columns are needed{advice}")
     if 0 in shape:
         raise InputError(f"{name} is empty: its shape is {shape}")
     if prod(shape) > _MOST_ENTRIES:

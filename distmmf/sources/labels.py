@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,6 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.protocol import Layout, Source, show_label
-from distmmf.sources.readers.text.cells import may_be_measured, names_an_index
 from distmmf.sources.sparse import in_memory
 from distmmf.sources.views import ColumnsTaken
 
@@ -43,22 +43,6 @@ def find_column(wanted: str | int, names: Sequence[str] | None, count: int, name
     if str(wanted).isdecimal() and int(wanted) < count:
         return int(wanted)
     raise InputError(f"{name} has no column {wanted!r}; give a name, or a position from 0 to {count - 1}")
-
-
-def undecided_index(column: str | int, cells: Sequence[Any], name: str) -> InputError:
-    shown = ", ".join(str(cell)[:20] for cell in cells[:3])
-    return InputError(
-        f"column {column!r} of {name} ({shown}, …) may be an index or a feature; pass --index-column {column!r}, "
-        f"--drop {column!r} or --index-column none (index_column=, drop=)"
-    )
-
-
-def require_labels(cells: list[str], column: str | int, is_first: bool, name: str) -> None:
-    """Refuse to take for labels what may be a feature: integers that repeat, or numbers with units or gap marks."""
-    is_distinct = len(set(cells)) == len(cells)
-    is_index = is_distinct and (is_first or names_an_index(str(column)))
-    if not is_index and any(map(may_be_measured, cells)):
-        raise undecided_index(column, cells, name)
 
 
 def find_sample_axis(dims: Sequence[str] | None, sample_dim: str | None, name: str) -> int:
@@ -104,7 +88,7 @@ def align_labels(source: Source) -> Source:
         if (order := _column_order(source.name, rows, columns)) is not None:
             logger.info("The columns of %s were put in the order of its rows", source.name)
             source = take_columns(source, order)
-        elif _counts_up(rows) and not _counts_up(columns):
+        elif counts_up(rows) and not counts_up(columns):
             rows = columns
     labels = columns if rows is None else rows
     if source.row_labels is labels and source.column_labels is labels and source.layout is None:
@@ -126,7 +110,7 @@ def take_columns(source: Source, columns: np.ndarray) -> Source:
 
 def _column_order(name: str, row_labels: np.ndarray, column_labels: np.ndarray) -> np.ndarray | None:
     """The column that belongs to each row, or None if they already pair up by position."""
-    for spelling in (str, _as_r_spells_it):
+    for spelling in (str, _as_r_spells_it, _in_any_case):
         rows, columns = ([spelling(label) for label in side.tolist()] for side in (row_labels, column_labels))
         if rows == columns:
             return None
@@ -134,7 +118,7 @@ def _column_order(name: str, row_labels: np.ndarray, column_labels: np.ndarray) 
         if len(places) == len(columns) and places.keys() == set(rows):
             return np.array([places[label] for label in rows])
     displaced = (label for place, label in enumerate(rows) if label in places and columns[place] != label)
-    if (_counts_up(row_labels) and _counts_up(column_labels)) or next(displaced, None) is None:
+    if (counts_up(row_labels) and counts_up(column_labels)) or next(displaced, None) is None:
         return None
     stray = next((label for label, key in zip(row_labels, rows, strict=True) if key not in places), None)
     cause = "some labels repeat" if stray is None else f"row {str(stray)!r} has no column"
@@ -148,7 +132,19 @@ def _as_r_spells_it(label: object) -> str:
     return re.sub(r"^X(?=[\d._])", "", re.sub(r"[^\w.]", ".", str(label)))
 
 
-def _counts_up(labels: np.ndarray) -> bool:
+def _in_any_case(label: object) -> str:
+    return _as_r_spells_it(plain_spelling(str(label))).casefold()
+
+
+def plain_spelling(name: str) -> str:
+    """One form for names that look the same: without outer spaces, and with accents joined to their letters."""
+    return unicodedata.normalize("NFC", name).strip().strip("\u200b\ufeff")
+
+
+def counts_up(labels: np.ndarray) -> bool:
+    """Whether the labels are only the numbers of their places, from 0 or from 1."""
+    if labels.dtype.kind in "iu":
+        return bool(labels[0] in (0, 1) and (np.diff(labels) == 1).all())
     text = labels.astype(str)
     return any(np.array_equal(text, np.arange(start, start + len(text)).astype(str)) for start in (0, 1))
 

@@ -10,13 +10,20 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.absent import check_absent_table_chunks
-from distmmf.sources.arrays import ArraySource
+from distmmf.sources.arrays import ArraySource, dense_values
 from distmmf.sources.labels import align_labels, as_labels, describe_labels, find_column, take_columns
+from distmmf.sources.many_files import open_parts
+from distmmf.sources.markers import watch_for_markers
 from distmmf.sources.objects import open_object
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
+from distmmf.sources.readers.file_lists import find_parts
+from distmmf.sources.readers.files import open_file, read_lines
 from distmmf.sources.recipe import remembered
 from distmmf.sources.sparse import transposed
+from distmmf.sources.spill import load_if_small
+from distmmf.sources.streams import Streamed
+from distmmf.sources.triangles import from_condensed
 from distmmf.sources.views import Decoded, Transposed
 
 _AS_TABLE = "for a table, pass --as covariance, correlation or kernel"
@@ -30,10 +37,12 @@ def open_matrix(source: Any, **options: Any) -> Source:
 
     Parameters
     ----------
-    source : path, URL or object
-        A file or store, or a NumPy, Zarr, Dask, xarray, pandas, SciPy sparse or NetworkX object.
+    source : path, URL, list of paths or object
+        A file or store; a folder, list or pattern of files, which are joined along their rows; or a NumPy, Zarr,
+        Dask, xarray, pandas, SciPy sparse or NetworkX object.
     format : str, optional
-        csv, edges, excel, hdf5, mtx, netcdf3, npy, npz, parquet or zarr, where the file does not tell.
+        The kind of file, such as "csv", "edges" or "mtx", where the file does not tell. "condensed" is for the
+        distances of `scipy.spatial.distance.pdist`.
     variable : str, optional
         The array to read from a Zarr group, NetCDF, HDF5 or .npz file, or xarray Dataset; or the column of an
         edge list that holds its weights.
@@ -45,14 +54,26 @@ def open_matrix(source: Any, **options: Any) -> Source:
         The column that labels the rows, or False for none.
     skip_rows : int
         Lines to pass over at the top.
+    skip_lines : sequence of int, optional
+        Lines to leave out, counted from 1. With none, `()`, rows whose labels are unlike the others are kept.
+    rows : int, optional
+        How many rows the table has, where something else follows it in a text or sheet.
     delimiter, decimal, encoding : str, optional
         How a text is written.
     totals : bool, optional
         Whether the last row of a text or sheet holds totals, and is to be left out.
     missing : sequence of float or str, optional
-        Numbers that mark gaps or, in a text or sheet, words such as "?".
+        Numbers that mark gaps or, in a text or sheet, words such as "?". With none, `()`, no number is suspected.
     drop : sequence of str or int
         Columns to leave out.
+    nodes : pair of str or int, optional
+        The two columns of an edge list that hold its nodes.
+    bipartite : bool, optional
+        Whether those two columns number their nodes separately, as for users and items.
+    diagonal : bool, optional
+        Whether a triangle in a text includes the diagonal.
+    overlap : {"first", "last", "keep"}, optional
+        Where several files have a row with the same label: take the first file's, the last file's, or all.
     transpose : bool
         Exchange rows and columns.
     labels : path or sequence, optional
@@ -86,16 +107,23 @@ def open_table(source: Any, sample_dim: str | None = None, **options: Any) -> So
     Source
         What every function that takes a table accepts.
     """
-    table = open_source(source, "table", ReadOptions(sample_dim=sample_dim, **options))
+    reading = ReadOptions(sample_dim=sample_dim, **options)
+    table = open_source(source, "table", reading)
     if not table.allow_absent and check_absent_table_chunks(table):
         table = table.replace(allow_absent=True)
-    return table if isinstance(source, Source) else announce(table, "samples", "features")
+    if isinstance(source, Source):
+        return table
+    return announce(table if reading.missing is not None else watch_for_markers(table), "samples", "features")
 
 
 def open_any(source: Any, **options: Any) -> Source:
     """Open a matrix, table or edge list as it stands."""
-    opened = open_source(source, "any", ReadOptions(**options))
-    return opened if isinstance(source, Source) else announce(opened, "rows", "columns")
+    opened = open_source(source, "any", reading := ReadOptions(**options))
+    if isinstance(source, Source):
+        return opened
+    if reading.missing is None and opened.shape[0] != opened.shape[1]:
+        opened = watch_for_markers(opened)
+    return announce(opened, "rows", "columns")
 
 
 def open_square(source: Any, role: Role, options: ReadOptions) -> Source:
@@ -108,7 +136,9 @@ def open_square(source: Any, role: Role, options: ReadOptions) -> Source:
     if rows != columns:
         hint = _AS_TABLE if role == "matrix" else "a graph is a square matrix of weights"
         if columns in (2, 3) and rows > columns:
-            hint += "; for an edge list in a text or DataFrame, pass --format edges"
+            hint += "; for an edge list, pass --format edges"
+        elif 1 in matrix.shape:
+            hint += "; for SciPy's condensed distances, pass --format condensed"
         elif matrix.column_labels is not None and 0 < columns - rows <= 3:
             extra = " ".join(f"--drop {str(label)!r}" for label in matrix.column_labels[rows:])
             hint = f"if its last columns are no part of the matrix, pass {extra}; {hint}"
@@ -119,14 +149,9 @@ def open_square(source: Any, role: Role, options: ReadOptions) -> Source:
 
 def open_source(data: Any, role: Role, options: ReadOptions) -> Source:
     """Any input as it stands, with the options that apply to every format."""
-    if isinstance(data, Source):
-        source = data
-    elif isinstance(data, str | os.PathLike):
-        from distmmf.sources.readers.files import open_file
-
-        source = open_file(data, role, options)
-    else:
-        source = open_object(data, role, options)
+    source = data if isinstance(data, Source) else _open_input(data, role, options)
+    if source is not data and isinstance(source, Streamed):
+        source = load_if_small(source)
     if options.drop and (source is data or not source.has_dropped):
         source = _drop_columns(source, options)
     if options.gap_numbers:
@@ -136,6 +161,18 @@ def open_source(data: Any, role: Role, options: ReadOptions) -> Source:
     if options.labels is not None:
         source = _relabel(source, options, is_square=role in ("matrix", "graph"))
     return source.replace(allow_absent=True) if options.allow_absent else source
+
+
+def _open_input(data: Any, role: Role, options: ReadOptions) -> Source:
+    if parts := find_parts(data):
+        return open_parts(parts, role, options)
+    if isinstance(data, str | os.PathLike):
+        return open_file(data, role, options)
+    if options.format == "condensed":
+        options.require_use("array", "an array")
+        values = dense_values(data)
+        return from_condensed(ArraySource(values[:, None] if values.ndim == 1 else values, "the array"))
+    return open_object(data, role, options)
 
 
 def announce(source: Source, rows: str, columns: str) -> Source:
@@ -158,8 +195,6 @@ def _drop_columns(source: Source, options: ReadOptions) -> Source:
 def _relabel(source: Source, options: ReadOptions, is_square: bool) -> Source:
     labels = options.labels
     if isinstance(labels, str | os.PathLike):
-        from distmmf.sources.readers.files import read_lines
-
         labels = read_lines(labels, options.encoding)
     given = as_labels(labels)
     if given.shape != source.shape[:1]:

@@ -5,28 +5,38 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any, Literal
 
 from distmmf.errors import InputError
 
-Role = Literal["matrix", "table", "graph", "any"]
-"""What the input is wanted as. It settles what a file alone leaves open."""
+Role = Literal["matrix", "table", "graph", "part", "any"]
+"""What the input is wanted as, which settles what a file alone leaves open. A part is one of a table's many files."""
 
-_TEXTS, _GROUPS = ("csv", "edges", "excel"), ("zarr", "hdf5", "netcdf3", "xarray")
+_TEXTS, _GROUPS = ("csv", "excel"), ("zarr", "hdf5", "netcdf3", "xarray")
+_ANY_TEXT = (*_TEXTS, "table", "edges", "triangle", "condensed")
+_EDGE_HOLDERS = (*_TEXTS, "edges", "parquet")
+# A reader that finds a table, edges or a triangle in its file asks again, under that word.
 _APPLIES_TO = {
-    "variable": (*_GROUPS, *_TEXTS, "npz"),
-    "sheet": ("excel",),
+    "variable": (*_GROUPS, *_EDGE_HOLDERS, "npz", "matlab", "cool", "anndata"),
+    "sheet": ("excel", "table", "edges", "triangle"),
     "sample_dim": _GROUPS,
-    "header": _TEXTS,
-    "index_column": (*_TEXTS, "parquet", "DataFrame"),
-    "skip_rows": _TEXTS,
-    "totals": _TEXTS,
+    "header": (*_TEXTS, "table", "edges", "condensed"),
+    "index_column": (*_EDGE_HOLDERS, "table", "condensed", "DataFrame"),
+    "skip_rows": _ANY_TEXT,
+    "skip_lines": _ANY_TEXT,
+    "rows": _ANY_TEXT,
+    "totals": (*_TEXTS, "table"),
+    "nodes": _EDGE_HOLDERS,
+    "bipartite": _EDGE_HOLDERS,
+    "diagonal": (*_TEXTS, "triangle"),
+    "overlap": (),
 }
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read an input. None leaves the choice to the reader."""
+    """How to read an input; see `open_matrix`. None leaves the choice to the reader."""
 
     format: str | None = None
     variable: str | None = None
@@ -35,20 +45,35 @@ class ReadOptions:
     header: bool | None = None
     index_column: str | int | Literal[False] | None = None
     skip_rows: int = 0
+    skip_lines: Sequence[int] | None = None
+    rows: int | None = None
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str = "utf-8-sig"
     totals: bool | None = None
     missing: Sequence[float | str] | None = None
     drop: Sequence[str | int] = ()
+    nodes: Sequence[str | int] | None = None
+    bipartite: bool | None = None
+    diagonal: bool | None = None
+    overlap: Literal["first", "last", "keep"] | None = None
     transpose: bool = False
     labels: str | os.PathLike[str] | Sequence[Any] | None = None
     allow_absent: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("missing", "drop"):
-            if isinstance(value := getattr(self, name), str | int | float):
-                object.__setattr__(self, name, (value,))
+        for name in ("missing", "drop", "skip_lines", "nodes"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, (value,) if isinstance(value, str | Real) else tuple(value))
+        for name, is_valid, expected in (
+            ("decimal", self.decimal in (None, ".", ","), "'.' or ','"),
+            ("rows", self.rows is None or _counts_from_one(self.rows), "a count from 1 on"),
+            ("skip_lines", all(map(_counts_from_one, self.skip_lines or ())), "line numbers from 1 on"),
+            ("nodes", self.nodes is None or len(self.nodes) == 2, "two columns"),
+            ("overlap", self.overlap in (None, "first", "last", "keep"), "'first', 'last' or 'keep'"),
+        ):
+            if not is_valid:
+                raise InputError(f"{_spelled(name)} takes {expected}, not {getattr(self, name)!r}")
 
     @property
     def gap_texts(self) -> frozenset[str]:
@@ -58,9 +83,21 @@ class ReadOptions:
     def gap_numbers(self) -> tuple[float, ...]:
         return tuple(float(marker) for marker in self.missing or () if not isinstance(marker, str))
 
+    @property
+    def wants_edges(self) -> bool:
+        return self.format == "edges" or self.nodes is not None or self.bipartite is True
+
     def require_use(self, kind: str, name: str) -> None:
-        """Refuse an option that this kind of input would ignore."""
+        """Refuse an option that this kind of input would ignore. To say no, or none, is always harmless."""
         for option, kinds in _APPLIES_TO.items():
             value = getattr(self, option)
-            if kind not in kinds and value is not False and value != getattr(ReadOptions, option):
-                raise InputError(f"--{option.replace('_', '-')} ({option}=) does not apply to {name}")
+            if kind not in kinds and value is not False and value not in ((), getattr(ReadOptions, option)):
+                raise InputError(f"{_spelled(option)} does not apply to {name}")
+
+
+def _counts_from_one(value: object) -> bool:
+    return isinstance(value, Integral) and int(value) >= 1
+
+
+def _spelled(option: str) -> str:
+    return f"--{'skip-line' if option == 'skip_lines' else option.replace('_', '-')} ({option}=)"

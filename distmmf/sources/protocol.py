@@ -91,6 +91,8 @@ class Source(ABC):
     """What the entries were kept in, where that may be coarser than `dtype`."""
     origin: str | None = None
     """The path or URL that the entries come from, which must not be overwritten."""
+    other_origins: tuple[str, ...] = ()
+    """The same for the rest of many files."""
     recipe: Recipe | None = None
     """How it was opened and derived."""
     has_dropped: bool = False
@@ -147,7 +149,7 @@ class Source(ABC):
         self.name, self.shape, self.dtype, self.chunks = other.name, other.shape, other.dtype, other.chunks
         self.row_labels, self.column_labels, self.layout = other.row_labels, other.column_labels, other.layout
         self.stored_dtype, self.allow_absent = other.stored_dtype, other.allow_absent
-        self.origin, self.is_lazy = other.origin, other.is_lazy
+        self.origin, self.other_origins, self.is_lazy = other.origin, other.other_origins, other.is_lazy
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers need labels only to word a message; long ones stay with the driver.

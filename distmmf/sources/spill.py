@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.sources.arrays import ArraySource, Box, GridSource
-from distmmf.sources.protocol import Source, digest
-from distmmf.sources.readers.byte_ranges import LocalFile
+from distmmf.runtime import workspace
+from distmmf.sources.arrays import IN_MEMORY_BYTES, ArraySource, Box, GridSource
+from distmmf.sources.protocol import Source, digest, spans
 from distmmf.sources.staging import copy_to_scratch
+from distmmf.store.files import LocalFile
 
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
-
-IN_MEMORY_BYTES = 2**26
 
 
 def collect_rows(strips: Iterable[np.ndarray], name: str) -> Source:
@@ -31,9 +30,24 @@ def collect_rows(strips: Iterable[np.ndarray], name: str) -> Source:
         if (size := size + strip.nbytes) > IN_MEMORY_BYTES:
             logging.getLogger("distmmf").info("Streaming %s through %s", name, tempfile.gettempdir())
             return SpilledSource(chain((held.pop(0) for _ in range(len(held))), strips), name)
-    if not held:
+    if not size:
         raise InputError(f"{name} is empty: it has no rows of numbers")
     return ArraySource(np.concatenate(held), name)
+
+
+def in_rows_of(width: int, column: Source) -> Source:
+    """The entries of one column, as rows of this width."""
+    runs = spans(column.shape[0], max(1, 2**20 // width) * width)
+    return collect_rows((column.read(run, slice(0, 1)).reshape(-1, width) for run in runs), column.name)
+
+
+def load_if_small(source: Source) -> Source:
+    """A small source is decoded once, here, so that its faults show at once and no worker needs its files."""
+    if source.nbytes > IN_MEMORY_BYTES:
+        return source
+    loaded = ArraySource(source.read(slice(None), slice(None)), source.name)
+    loaded._describe_like(source)
+    return loaded.replace(chunks=(1, 1), has_dropped=source.has_dropped, is_symmetric=source.is_symmetric)
 
 
 class SpilledSource(GridSource):
@@ -53,7 +67,11 @@ class SpilledSource(GridSource):
         super().__init__(name, (rows, strip.shape[1]), (1, strip.shape[1]), strip.dtype, 0)
 
     def _fill(self, box: Box, out: np.ndarray) -> None:
-        self._local.read_box(0, self.grid_shape, self._stored, box, out)
+        (rows, columns), width = box, self.shape[1]
+        for band in spans(len(out), max(1, 2**19 // width)):
+            whole = workspace((band.stop - band.start, width), self._stored)
+            self._local.read_into((rows.start + band.start) * whole[0].nbytes, whole)
+            out[band] = whole[:, columns]
 
     def fingerprint(self) -> str:
         return self._digest

@@ -2,12 +2,10 @@ import gzip
 import io
 import logging
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
 
-import distmmf
 from distmmf import InputError, open_matrix, open_table
 from distmmf.sources.csv_output import write_csv
 from tests.sources.reading import in_job, whole
@@ -16,20 +14,6 @@ VALUES = np.random.default_rng(0).standard_normal((9, 4)).round(4) * [1, 10, 100
 FRAME = pd.DataFrame(VALUES, [f"s{n}" for n in range(9)], ["w", "x", "y", "z"])
 COVARIANCE = FRAME.cov()
 CLEAN = FRAME.to_csv()
-
-
-@pytest.fixture(params=["careful", "arrow"])
-def saved(request, tmp_path, monkeypatch):
-    """Saves a text, to be read by one parser or, in many small batches, by the other."""
-    if request.param == "arrow":
-        monkeypatch.setattr("distmmf.sources.readers.text.delimited.ARROW_CHARACTERS", 0)
-        monkeypatch.setattr("distmmf.sources.readers.text.delimited.BATCH_CHARACTERS", 90)
-
-    def save(text, name="data.csv"):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return tmp_path / name
-
-    return save
 
 
 def labels(source):
@@ -151,7 +135,7 @@ def test_small_tables(saved, text, values):
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(saved, text, message, options, shape):
     with pytest.raises(InputError, match=message):
-        open_table(saved(text))
+        whole(open_table(saved(text)))
     assert open_table(saved(text), **options).shape == shape
 
 
@@ -167,7 +151,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(saved, text, message
 )
 def test_a_fault_is_placed(saved, text, message):
     with pytest.raises(InputError, match=message):
-        open_table(saved(text))
+        whole(open_table(saved(text)))
 
 
 @pytest.mark.parametrize(("cell", "marker"), [("-9999.99", -9999.99), ("?", "?")])
@@ -227,13 +211,18 @@ def test_a_blank_triangle_reads_as_zeros(saved):
     np.testing.assert_array_equal(whole(open_matrix(saved(lower.to_csv()))), np.tril(COVARIANCE))
 
 
-def test_a_tall_table_streams_through_a_file(saved, monkeypatch, client):
+def read_on_workers(source, client):
+    (copy,) = in_job(lambda job: job.runner.map("read", whole, [source.prepare(job)]), client=client)
+    return copy
+
+
+def test_a_compressed_table_streams_through_a_file(tmp_path, monkeypatch, client):
     monkeypatch.setattr("distmmf.sources.spill.IN_MEMORY_BYTES", 100)
-    source = open_table(saved(gzip.compress(CLEAN.encode()), "data.csv.gz"))
+    (tmp_path / "data.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    source = open_table(tmp_path / "data.csv.gz")
     assert not hasattr(source, "array")
     np.testing.assert_array_equal(source.read(slice(2, 7), slice(1, 3)), VALUES[2:7, 1:3])
-    (copy,) = in_job(lambda job: job.runner.map("read", whole, [source.prepare(job)]), client=client)
-    np.testing.assert_array_equal(copy, VALUES)
+    np.testing.assert_array_equal(read_on_workers(source, client), VALUES)
 
 
 def test_a_run_says_what_it_read(saved, caplog):
@@ -256,77 +245,96 @@ def test_sheets(tmp_path):
         assert labels(open_table(tmp_path / "two.xlsx", sheet=sheet)) == [list(FRAME.index), list(FRAME)]
 
 
-EDGES = [(10, 2), (2, 7), (7, 10), (7, 33), (33, 33), (2, 10), (2, 7), (33, 10)]
-ADJACENCY = nx.to_numpy_array(nx.Graph(EDGES), [2, 7, 10, 33])
+def test_a_stray_cell_far_from_a_sheets_table(tmp_path):
+    for cell, options in (("XFD1048576", {"rows": 4}), ("A900", {"rows": 4}), ("ZZ3", None)):
+        with pd.ExcelWriter(tmp_path / "far.xlsx") as book:
+            COVARIANCE.to_excel(book, sheet_name="cov")
+            book.sheets["cov"][cell] = 1
+        with pytest.raises(InputError, match=f"cell {cell} .* far from"):
+            open_matrix(tmp_path / "far.xlsx")
+        if options:
+            np.testing.assert_allclose(whole(open_matrix(tmp_path / "far.xlsx", **options)), COVARIANCE)
+
+
+DATED = FRAME.set_axis([f"{month}/1/2001" for month in range(1, 10)])
 
 
 @pytest.mark.parametrize(
-    ("top", "line"),
+    ("frame", "line", "row"),
     [
-        ("", "{} {}"),
-        ("# Nodes: 4\r\n# FromNodeId\tToNodeId\r\n", "{}\t{}\r"),
-        ("source,target\n", "{},{}"),
-        ("My graph\n\ngene_a;gene_b\n", "{};{}"),
-        ("", "{}.0 {}.0 {{}}"),
+        (DATED, 2, "Codes:,5,2,5,1"),
+        (DATED, 6, "2001,5,2,5,1"),
+        (DATED, 2, ",5,2,5,1"),
+        (DATED, 2, "unit,m,kg,s,K"),
+        (FRAME.set_axis([f"Jan {day}, 2001" for day in range(1, 10)]), 11, "weights,1,1,2,1"),
+        (FRAME.set_axis(range(1990, 1999)), 2, "base,5,2,5,1"),
     ],
 )
-def test_edge_lists(saved, top, line):
-    path = saved(top + "".join(line.format(*edge) + "\n" for edge in EDGES), "graph.txt")
-    graph = open_matrix(path, format="edges")
-    assert graph.is_sparse
-    assert graph.row_labels.tolist() == [2, 7, 10, 33]
-    np.testing.assert_array_equal(whole(graph), ADJACENCY)
-    np.testing.assert_array_equal(whole(distmmf.laplacian(path)), np.diag(ADJACENCY.sum(1)) - ADJACENCY)
+def test_a_row_of_another_kind_can_be_left_out(saved, frame, line, row):
+    lines = frame.to_csv().splitlines()
+    path = saved("\n".join([*lines[: line - 1], row, *lines[line - 1 :]]))
+    with pytest.raises(InputError, match=f"--skip-line {line} "):
+        whole(open_table(path))
+    source = open_table(path, skip_lines=line)
+    np.testing.assert_array_equal(whole(source), VALUES)
+    assert source.row_labels.tolist() == list(frame.index)
 
 
-def test_weighted_edges_between_names(saved):
-    graph = open_matrix(saved(",from,to,kind,weight\n0,b,a,x,1.5\n1,a,b,x,1.5\n2,c,a,y,1\n3,c,a,y,2\n"))
-    assert graph.row_labels.tolist() == ["a", "b", "c"]
-    assert whole(graph).tolist() == [[0, 1.5, 3], [1.5, 0, 0], [3, 0, 0]]
+def test_statistics_below_named_rows(saved):
+    path = saved(CLEAN + "Mean,1,2,3,4\nSD,4,3,2,2\n")
+    with pytest.raises(InputError, match="--skip-line 11 --skip-line 12 "):
+        open_table(path)
+    np.testing.assert_array_equal(whole(open_table(path, skip_lines=[11, 12])), VALUES)
+    assert open_table(path, skip_lines=()).shape == (11, 4)
 
 
 @pytest.mark.parametrize(
-    ("text", "message", "options"),
+    "below",
     [
-        ("weight,source,target\n5,1,2\n7,2,3\n", None, {}),
-        (",0,1,2\n0,1,2,5\n1,2,3,7\n", None, {"format": "edges"}),
-        ("1 2 {'weight': 5}\n2 3 {'weight': 7.0}\n", None, {}),
-        ("from,to,n\n#a,#b,5\n#b,x,7\n", None, {}),
-        ("0,1,2\n1,2,5\n2,3,7\n", "--header", {"header": True}),
-        ("3 3 2\n1 2 5\n2 3 7\n", "--header", {"header": True}),
-        ("from,to,time\n1,2,5\n2,3,7\n", "--variable", {"variable": "time"}),
-        ("id,from,to,n\n8,1,2,5\n9,2,3,7\n", "--drop", {"drop": "id"}),
+        "\nYearly sums\n,w,x,y,z\nall,1,2,3,4\n",
+        ",,,,\nYearly sums,,,,\n,w,x,y,z\nall,1,2,3,4\n",
+        "Source: made up\n",
+        "\nk,v\na,1\nb,5\n",
     ],
 )
-def test_the_columns_of_an_edge_list(saved, text, message, options):
-    if message:
-        with pytest.raises(InputError, match=message):
-            distmmf.laplacian(saved(text))
-    assert whole(distmmf.laplacian(saved(text), **options)).tolist() == [[5, -5, 0], [-5, 12, -7], [0, -7, 7]]
+def test_a_table_with_more_below_it(saved, below):
+    path = saved("Returns, 2001\n\n" + CLEAN + below)
+    with pytest.raises(InputError, match="--rows 9 "):
+        whole(open_table(path))
+    source = open_table(path, rows=9)
+    np.testing.assert_array_equal(whole(source), VALUES)
+    assert labels(source) == [list(FRAME.index), list(FRAME)]
 
 
-def test_a_frame_of_edges():
-    frame = pd.DataFrame({"source": [1, 2, 3], "target": [2, 3, 1], "weight": [5, 7, 1]})
-    assert whole(distmmf.laplacian(frame)).tolist() == [[6, -5, -1], [-5, 12, -7], [-1, -7, 8]]
-    unnamed = open_matrix(pd.DataFrame(frame.to_numpy()), format="edges")
-    assert whole(unnamed).tolist() == [[0, 5, 1], [5, 0, 7], [1, 7, 0]]
+def test_rows_ends_the_first_table_before_a_longer_one(saved):
+    np.testing.assert_array_equal(whole(open_table(saved(CLEAN + "\nk,v\n" + "a,1\n" * 40), rows=9)), VALUES)
 
 
-def test_points_are_no_edge_list(saved):
-    with pytest.raises(InputError, match="unlike a node"):
-        distmmf.laplacian(saved(FRAME[["w", "x"]].to_csv(index=False)))
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ('n,v\n"a\n\n#b\nc",1\nc,2\n', [[1], [2]]),
+        ("a,b\n1,2,\n3,5\n4,9,,\n7,1\n6,3\n", [[1, 2], [3, 5], [4, 9], [7, 1], [6, 3]]),
+        ("a b\n1.5D+02 2\n3 -2.5d-1\n", [[150, 2], [3, -0.25]]),
+        ('n, v\n"a, b", 1\n "c, d", "2"\n', [[1], [2]]),
+    ],
+)
+def test_untidy_rows(saved, text, values):
+    np.testing.assert_array_equal(whole(open_table(saved(text))), values)
 
 
-@pytest.mark.parametrize("text", ["0 1 1\n1 0 0\n1 0 0\n", "node1,node2,node3\n0,1,1\n1,0,0\n1,0,0\n"])
-def test_a_small_adjacency_matrix_is_no_edge_list(saved, text):
-    assert whole(distmmf.laplacian(saved(text))).tolist() == [[2, -1, -1], [-1, 1, 0], [-1, 0, 1]]
+def test_an_open_quote_does_not_swallow_rows(saved):
+    text = "v,w,n\n" + "".join(f"{n % 7}.5,{n % 3},s{n}\n" for n in range(300)) + '1,2,"x\n3,4,y\n5,6,z\n'
+    with pytest.raises(InputError, match=r"line 302 .* never closed"):
+        open_table(saved(text))
 
 
-def test_a_narrow_table_is_no_edge_list(saved):
-    with pytest.raises(InputError, match=r"not square: it is 9 × 3.*--format edges"):
-        open_matrix(
-            saved(pd.DataFrame(np.arange(27).reshape(9, 3) ** 2 % 7 + 3).to_csv(index=False, header=False))
-        )
+@pytest.mark.parametrize("respell", [str.upper, " {} ".format])
+def test_labels_that_differ_in_case_are_aligned_and_not_averaged(respell):
+    source = open_matrix(COVARIANCE[["y", "w", "z", "x"]].rename(columns=respell))
+    np.testing.assert_array_equal(whole(source), COVARIANCE)
+    with pytest.raises(InputError, match="row 'x' has no column"):
+        open_matrix(COVARIANCE[["y", "w", "z", "x"]].rename(columns={"x": "q"}).rename(columns=respell))
 
 
 def test_written_text_is_never_a_formula():

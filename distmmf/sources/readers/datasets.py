@@ -115,7 +115,7 @@ def member(group: Node, path: str, name: str) -> Node:
 
 
 def _chosen(root: Node, name: str, role: Role, wanted: str | None) -> tuple[str, Node]:
-    if wanted is None and role == "table" and _is_anndata(root):
+    if wanted is None and role in ("table", "part") and _is_anndata(root):
         wanted = "X"
     if wanted and (node := root.find(wanted.strip("/"))) and (node.dtype or _sparse_shape(node)):
         return wanted.strip("/"), node

@@ -13,15 +13,15 @@ from distmmf.sources.protocol import Source
 from distmmf.sources.readers import cifti
 from distmmf.sources.readers.failures import OWN_ERRORS, is_system_fault, reason
 from distmmf.sources.readers.input_file import InputFile
-from distmmf.sources.readers.text.edges import SUFFIXES
 from distmmf.sources.readers.zarr_groups import ROOT_FILES, root_in_archive
 
 _READERS = {
     "bed": ("plink", "read_genotypes"),
     "cifti": ("cifti", "read_cifti"),
+    "condensed": ("condensed", "read_condensed"),
     "csv": ("text.tables", "read_text"),
     "edges": ("text.tables", "read_text"),
-    "excel": ("text.tables", "read_excel"),
+    "excel": ("text.workbooks", "read_excel"),
     "grm": ("plink", "read_relationships"),
     "hdf5": ("hdf5_files", "read_hdf5"),
     "matlab": ("matlab", "read_matlab"),
@@ -33,14 +33,14 @@ _READERS = {
     "zarr": ("zarr_groups", "read_zarr"),
 }
 _SIGNATURES = {b"\x89HDF": "hdf5", b"CDF\x01": "netcdf3", b"CDF\x02": "netcdf3", b"\x93NUMPY": "npy"}
-_SIGNATURES |= {b"PAR1\x15": "parquet", b"%%MatrixMarket": "mtx", b"\x6c\x1b": "bed", b"CDF\x05": "netcdf3"}
+_SIGNATURES |= {b"PAR1\x15": "parquet", b"\x6c\x1b": "bed", b"CDF\x05": "netcdf3"}
 _SIGNATURES |= {b"MATLAB 5.0 MAT": "matlab", b"MATLAB 7.3 MAT": "matlab"} | dict.fromkeys(
     cifti.SIGNATURES, "cifti"
 )
 _SUFFIXES = {".h5": "hdf5", ".hdf5": "hdf5", ".h5ad": "hdf5", ".nc": "hdf5", ".mtx": "mtx", ".npy": "npy"}
 _SUFFIXES |= {".npz": "npz", ".parquet": "parquet", ".xlsx": "excel", ".xlsm": "excel"}
 _SUFFIXES |= {".cool": "hdf5", ".mcool": "hdf5", ".mat": "matlab", ".nii": "cifti"}
-_SUFFIXES |= dict.fromkeys(SUFFIXES, "edges")
+_SUFFIXES |= dict.fromkeys((".cites", ".edgelist", ".edges", ".el"), "edges")
 _ADVICE = {
     (".zip", ".tar", ".tgz", ".7z"): "is an archive; unpack it first",
     (".xls", ".ods"): "is in a spreadsheet format that is not read; save it as .xlsx or CSV",
@@ -63,6 +63,8 @@ def open_file(location: str | os.PathLike[str], role: Role, options: ReadOptions
     try:
         is_folder = _is_folder(file)
         kind = kind or (_folder_format(file) if is_folder else _file_format(file))
+        if kind == "edges" and not is_folder and (holder := _file_format(file)) in ("parquet", "excel"):
+            kind = holder
         options.require_use(kind, file.name)
         module, function = _READERS[kind]
         reader = getattr(import_module(f"{__package__}.{module}"), function)
@@ -107,18 +109,18 @@ def _folder_format(file: InputFile) -> str:
     folder = Path(file.url)
     if not file.is_local or any((folder / name).exists() for name in ROOT_FILES):
         return "zarr"
-    if any(folder.glob("*.parquet")):
-        return "parquet"
     raise InputError(f"{file.name} is a folder but no Zarr store, or one that is still being written")
 
 
 def _file_format(file: InputFile) -> str:
     with file.open() as stream:
-        start = stream.read(16)
+        start = stream.read(32)
     if not start:
         raise InputError(f"{file.name} is empty")
     if file.url.endswith((".grm.bin", ".rel.bin")):
         return "grm"
+    if start.lstrip(b"\xef\xbb\xbf% \r\n").lower().startswith(b"matrixmarket"):
+        return "mtx"
     for signature, kind in _SIGNATURES.items():
         if start.startswith(signature):
             return kind

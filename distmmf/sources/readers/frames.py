@@ -9,11 +9,10 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource
-from distmmf.sources.labels import as_labels, find_column, require_labels, undecided_index
+from distmmf.sources.labels import as_labels, find_column
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, working_dtype
-from distmmf.sources.readers.text.cells import names_an_index
-from distmmf.sources.readers.text.edges import frame_lists_edges, read_frame_edges
+from distmmf.sources.readers.cells import end_columns, names_an_index, require_labels, undecided_index
 
 FIRST_CELLS = 200
 
@@ -21,8 +20,8 @@ FIRST_CELLS = 200
 def from_frame(frame: Any, role: Role, options: ReadOptions) -> Source:
     from pandas import RangeIndex
 
-    if frame_lists_edges(frame, role, options):
-        return read_frame_edges(frame, "the DataFrame", options)
+    if lists_edges(list(map(str, frame.columns)), role, options, frame.index.equals(frame.columns)):
+        return _frame_edges(frame, options)
     options.require_use("DataFrame", "a DataFrame")
     name, kinds = "the DataFrame", [dtype.kind for dtype in frame.dtypes]
     if "O" in kinds:
@@ -43,6 +42,26 @@ def from_frame(frame: Any, role: Role, options: ReadOptions) -> Source:
     if not numbers.columns.equals(RangeIndex(len(values))) or source.row_labels is not None:
         source.column_labels = as_labels(numbers.columns)
     return source
+
+
+def lists_edges(names: list[str], role: Role, options: ReadOptions, is_square: bool) -> bool:
+    """Whether typed columns are said to be edges, or are named like edges where a matrix is wanted."""
+    names_ends = bool(end_columns(names, range(3)))
+    return options.wants_edges or (role in ("matrix", "graph") and names_ends and not is_square)
+
+
+def _frame_edges(frame: Any, options: ReadOptions) -> Source:
+    import pyarrow as pa
+
+    from distmmf.sources.readers.edges import read_typed_edges
+
+    def column(place: int) -> pa.ChunkedArray:
+        cells = frame.iloc[:, place]
+        if cells.dtype == object:
+            cells = cells.map(str, na_action="ignore")
+        return pa.table({"cells": pa.array(cells)})[0]
+
+    return read_typed_edges(list(map(str, frame.columns)), column, options, "the DataFrame")
 
 
 def frame_columns(

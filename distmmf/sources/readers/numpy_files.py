@@ -24,6 +24,8 @@ from distmmf.sources.views import Transposed
 def read_npy(file: InputFile, role: Role, options: ReadOptions) -> Source:
     with file.open() as stream:
         shape, is_fortran, dtype = _npy_header(stream, file.most_bytes(), file.name)
+        if options.format == "condensed" and len(shape) == 1:
+            shape = (*shape, 1)
         _require_table(shape, dtype, file.name)
         if file.decompressor:
             return _stream_npy(stream, shape, is_fortran, dtype, file.name)

@@ -1,89 +1,144 @@
-"""Parquet files and folders."""
+"""Parquet files, as tables or edge lists."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
-from itertools import islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from pyarrow.parquet import ParquetFile
 
+from distmmf.errors import InputError
 from distmmf.sources.labels import as_labels
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
-from distmmf.sources.readers.frames import FIRST_CELLS, frame_columns
+from distmmf.sources.readers.arrow_columns import column_labels, dense_rows
+from distmmf.sources.readers.edges import read_typed_edges
+from distmmf.sources.readers.frames import FIRST_CELLS, frame_columns, lists_edges
 from distmmf.sources.readers.input_file import InputFile
-from distmmf.sources.spill import collect_rows
+from distmmf.sources.readers.streamed_file import StreamedFile
+
+_STRIP_BYTES, _LEAST_STRIP_ROWS = 2**21, 512
 
 
 def read_parquet(file: InputFile, role: Role, options: ReadOptions) -> Source:
-    import pyarrow as pa
-    import pyarrow.dataset
-    from pyarrow.parquet import ParquetFile
+    if graph := read_parquet_edges([file], file.name, role, options):
+        return graph
+    options.require_use("DataFrame", f"{file.name}, which is no edge list")
+    with _opened(file) as parquet:
+        index, fields = _index_and_fields(parquet)
+        if not parquet.metadata.num_rows and role != "part":
+            raise InputError(f"{file.name} is empty: it has no rows")
 
-    from distmmf.sources.readers.text.arrow_text import dense_rows
+        def first_cells(column: int) -> list[Any]:
+            batch = next(parquet.iter_batches(FIRST_CELLS, columns=[fields[column].name]), None)
+            return [] if batch is None else batch[0].to_pylist()
 
-    parts = [file]
-    if file.is_local and (dataset := pyarrow.dataset.dataset(file.url, format="parquet")).files != [file.url]:
-        parts = [
-            InputFile(path, file.name) for path in sorted(dataset.files, key=lambda path: (len(path), path))
-        ]
-    with parts[0].open() as stream:
-        schema = ParquetFile(stream).schema_arrow
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    stored_index = [each for each in index if isinstance(each, str)]
-    fields = [field for field in schema if field.name not in stored_index]
-    names = [field.name for field in fields]
-
-    def first_cells(column: int) -> list[Any]:
-        return [
-            cell
-            for batch in islice(_parquet_batches(parts, FIRST_CELLS), 1)
-            for cell in batch[names[column]].to_pylist()
-        ]
-
-    kinds = [_numpy_kind(field.type) for field in fields]
-    labels, values = frame_columns(names, kinds, first_cells, bool(stored_index), options, file.name)
-    label_names, value_names = (
-        stored_index if labels is None else [names[labels]],
-        [names[column] for column in values],
-    )
-    narrow = all(fields[column].type in (pa.float32(), pa.float16()) for column in values)
-    dtype, label_parts = np.dtype(np.float32 if narrow else np.float64), []
-
-    def strips() -> Iterator[np.ndarray]:
-        # By name: the files of a folder may hold their columns in different orders.
-        for batch in _parquet_batches(parts, max(64, 2**23 // (len(schema) * dtype.itemsize))):
-            if label_names:
-                levels = [as_labels(batch[each].to_numpy(zero_copy_only=False)) for each in label_names]
-                label_parts.append(
-                    reduce(lambda a, b: np.char.add(np.char.add(a.astype(str), " "), b.astype(str)), levels)
-                )
-            yield dense_rows(batch.select(value_names), dtype)
-
-    source = collect_rows(strips(), file.name)
-    source.has_dropped, source.column_labels = True, as_labels(value_names)
-    if label_parts:
-        source.row_labels = np.concatenate(label_parts)
-    elif index and (index[0]["start"], index[0]["step"]) != (0, 1):
-        source.row_labels = index[0]["start"] + index[0]["step"] * np.arange(source.shape[0])
-    return source
+        names, kinds = [each.name for each in fields], [_numpy_kind(each.type) for each in fields]
+        labels, values = frame_columns(names, kinds, first_cells, bool(index), options, file.name)
+        table = ParquetRows(file, parquet, [fields[column] for column in values])
+        table.row_labels = _row_labels(parquet, index if labels is None else [names[labels]])
+    table.column_labels, table.has_dropped = as_labels([names[column] for column in values]), True
+    return table
 
 
-def _numpy_kind(kind: Any) -> str:
-    from pyarrow import types
+def read_parquet_edges(
+    files: Sequence[InputFile], name: str, role: Role, options: ReadOptions
+) -> Source | None:
+    """The graph of the edges in these files together; None if they hold a table."""
+    options.require_use("parquet", name)
+    with _opened(files[0]) as parquet:
+        names = [field.name for field in _index_and_fields(parquet)[1]]
+        is_square = len(files) == 1 and parquet.metadata.num_rows == len(names) and _has_index(parquet, names)
+    if not lists_edges(names, role, options, is_square):
+        return None
 
-    if types.is_floating(kind) or types.is_decimal(kind):
+    def column(place: int) -> pa.ChunkedArray:
+        parts = []
+        for file in files:
+            with _opened(file) as parquet:
+                parts.append(parquet.read([names[place]]).select([names[place]]))
+        return pa.concat_tables(parts, promote_options="permissive")[0]
+
+    return read_typed_edges(names, column, options, name)
+
+
+def is_parquet(file: InputFile) -> bool:
+    with file.open() as stream:
+        return stream.read(5) == b"PAR1\x15"
+
+
+class ParquetRows(StreamedFile):
+    """Some columns of a file. Each row group is decoded a few rows at a time, so it need not fit in memory."""
+
+    def __init__(self, file: InputFile, parquet: ParquetFile, fields: list[pa.Field]) -> None:
+        self._names = [field.name for field in fields]
+        super().__init__(file, self._names)
+        metadata = parquet.metadata
+        self.starts = np.cumsum(
+            [0, *(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))]
+        )
+        is_narrow = all(field.type in (pa.float32(), pa.float16(), pa.null()) for field in fields)
+        self.shape, self.dtype = (
+            (int(self.starts[-1]), len(fields)),
+            np.dtype(np.float32 if is_narrow else float),
+        )
+        # A strip should fit the processor's cache as its columns are turned into rows, but each column has a cost.
+        self._height = max(_LEAST_STRIP_ROWS, _STRIP_BYTES // (len(fields) * self.dtype.itemsize))
+        self.chunks = (min(self._height, self.shape[0]), len(fields))
+
+    def _decode(self, rows: slice, columns: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        names = [self._names[column] for column in columns]
+        first = int(np.searchsorted(self.starts, rows.start, "right")) - 1
+        groups, top = range(first, int(np.searchsorted(self.starts, rows.stop))), int(self.starts[first])
+        with _opened(self._file) as parquet:
+            for batch in parquet.iter_batches(self._height, groups, names, use_threads=False):
+                if top + len(batch) > rows.start:
+                    yield top, dense_rows(batch.select(names), self.dtype)
+                top += len(batch)
+
+
+@contextmanager
+def _opened(file: InputFile) -> Iterator[ParquetFile]:
+    with file.open() as stream:
+        is_plain = file.is_local and not file.decompressor
+        with ParquetFile(file.url if is_plain else stream, buffer_size=2**16, pre_buffer=False) as parquet:
+            yield parquet
+
+
+def _pandas_index(parquet: ParquetFile) -> list[Any]:
+    return (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+
+
+def _index_and_fields(parquet: ParquetFile) -> tuple[list[str], list[pa.Field]]:
+    """The columns that hold pandas' index, and the others."""
+    schema = parquet.schema_arrow
+    index = [each for each in _pandas_index(parquet) if each in schema.names]
+    return index, [field for field in schema if field.name not in index]
+
+
+def _has_index(parquet: ParquetFile, labels: list[str]) -> bool:
+    found = _row_labels(parquet, _index_and_fields(parquet)[0])
+    return found is not None and found.tolist() == labels
+
+
+def _row_labels(parquet: ParquetFile, names: list[str]) -> np.ndarray | None:
+    if names:
+        table = parquet.read(names)
+        levels = [column_labels(table[name]) for name in names]
+        return reduce(lambda a, b: np.char.add(np.char.add(a.astype(str), " "), b.astype(str)), levels)
+    for index in _pandas_index(parquet):
+        # The range is stale if rows have been filtered or shared out since pandas described it.
+        counted = range(index["start"], index["stop"], index["step"]) if isinstance(index, dict) else range(0)
+        if len(counted) == parquet.metadata.num_rows and counted != range(len(counted)):
+            return np.arange(counted.start, counted.stop, counted.step)
+    return None
+
+
+def _numpy_kind(kind: pa.DataType) -> str:
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
         return "f"
-    return "i" if types.is_integer(kind) else "b" if types.is_boolean(kind) else "O"
-
-
-def _parquet_batches(parts: list[InputFile], rows: int) -> Iterator[Any]:
-    from pyarrow.parquet import ParquetFile
-
-    for part in parts:
-        with part.open() as stream:
-            yield from ParquetFile(part.url if part.is_local else stream, buffer_size=2**16).iter_batches(
-                rows
-            )
+    return "i" if pa.types.is_integer(kind) else "b" if pa.types.is_boolean(kind) else "O"

@@ -1,38 +1,26 @@
-"""Lines of delimited text as cells, and cells as arrays."""
+"""A delimited text: its first rows, which show how it is written, and the pieces in which the rest is read."""
 
 from __future__ import annotations
 
 import csv
-import logging
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
-from itertools import islice
-from typing import IO, NamedTuple
-
-import numpy as np
+from contextlib import AbstractContextManager
+from itertools import count, islice, pairwise
+from typing import IO, Any, NamedTuple
 
 from distmmf.errors import InputError
-from distmmf.runtime.memory import core_count
 from distmmf.sources.options import ReadOptions
-from distmmf.sources.protocol import describe_index
-from distmmf.sources.readers.text.cells import GAPS, find_decimal, is_comment, may_be_number, to_number
+from distmmf.sources.readers.cells import find_decimal, is_comment, may_be_number
 
 WHITESPACE = " "
-BATCH_CHARACTERS = 2**21
-ARROW_CHARACTERS = 2**18
-"""Shorter text is parsed before Arrow would have been imported."""
+PIECE_CHARACTERS = 2**21
 
 _DELIMITERS = ("\t", ";", "|", ",", WHITESPACE)
 _HEAD_ROWS, _LEAST_HEAD_ROWS, _HEAD_CHARACTERS = 200, 24, 2**16
 _MOST_LINE_CHARACTERS = 2**27
-_MOST_THREADS = 4
 _NETWORKX_WEIGHT = re.compile(r"\{'weight': ([^,}]+)\}")
-
-logger = logging.getLogger("distmmf")
 
 
 class Row(NamedTuple):
@@ -40,51 +28,102 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-@dataclass(frozen=True)
-class Columns:
-    """Where a file's data begins, and what each of its columns holds."""
+class Place(NamedTuple):
+    """Where a piece of whole rows lies, so that it can be read again."""
 
-    first_line: int
-    width: int
-    labels: list[int]
-    values: list[int]
-    blank: list[int]
-    """Columns that must stay empty."""
-    names: np.ndarray | None
+    position: int
+    characters: int
+    line: int
+    most_rows: int | None
 
 
-class Batch(NamedTuple):
-    """Consecutive rows: an array for each column of labels, and the values."""
+class Piece(NamedTuple):
+    """Whole rows. The lines between them that are no rows, such as comments, are left empty."""
 
-    labels: list[np.ndarray]
-    values: np.ndarray
+    text: str
+    place: Place
 
 
 class DelimitedText:
     """A text of rows. Its first ones, `head`, show its delimiter and decimal mark."""
 
     def __init__(
-        self, open_text: Callable[[], AbstractContextManager[IO[str]]], name: str, options: ReadOptions
+        self,
+        open_text: Callable[[], AbstractContextManager[IO[str]]],
+        name: str,
+        options: ReadOptions,
+        has_labels: bool = True,
     ):
-        self.name, self._open_text, self._gaps = name, open_text, options.gap_texts
+        """Without labels, a line that begins with # or % can only be a comment."""
+        self.name, self.gaps, self.most_rows = name, options.gap_texts, options.rows
+        self._open_text, self._skipped = open_text, frozenset(options.skip_lines or ())
         lines = self._first_lines(options.skip_rows)
         self.delimiter = _given_delimiter(options.delimiter) or _find_delimiter(lines)
         rows = list(self._rows(lines, options.skip_rows + 1))
+        if options.rows is not None:
+            rows = _first_table(rows, options.rows)
         unmarked = [row for row in rows if not is_comment(row.cells, 0)] or rows
-        self._width = len(unmarked[-1].cells) if rows else 0
+        self._width = len(unmarked[-1].cells) if rows and has_labels else 0
         self.comments = [row for row in rows if is_comment(row.cells, self._width)]
         self.head = [row for row in rows if not is_comment(row.cells, self._width)]
         if not self.head:
             raise InputError(f"{name} is empty: it has no rows of numbers")
-        if options.decimal not in (None, ".", ","):
-            raise InputError(f"the decimal mark is . or , and not {options.decimal!r}")
         cells = (cell for row in reversed(self.head) for cell in row.cells)
         self.decimal = options.decimal or find_decimal(cells, self.delimiter, name)
+        mark = re.escape(self.delimiter)
+        # A quote opens a cell only at the cell's start, and may then hold line ends.
+        self._row = re.compile(rf'(?:[^\n"]++|(?<![^\n{mark}])"(?:[^"]++|"")*+"|")++')
+        self._odd_line = re.compile(rf'\n(?:[ "]*[#%`].*|(?:[^\S\n]|["{mark}])++$)', re.MULTILINE)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "head": [], "comments": []}
+
+    @property
+    def choices(self) -> tuple[object, ...]:
+        """All that decides, beside the text, what its cells mean."""
+        return self.delimiter, self.decimal, sorted(self.gaps), sorted(self._skipped)
+
+    def pieces(self, first_line: int, width: int = 0) -> Iterator[Piece]:
+        """The table from this line on. Each column of a piece has a cost, so a wide one comes in larger pieces."""
+        line, remaining = first_line, self.most_rows
+        size = PIECE_CHARACTERS * min(1 + width // 1000, 8)
+        with self._open_text() as file:
+            for _ in range(line - 1):
+                file.readline()
+            while remaining != 0:
+                position = file.tell()
+                if not (text := self._read_rows(file, size)):
+                    return
+                yield (piece := self._piece(text, Place(position, len(text), line, remaining)))
+                line += text.count("\n")
+                if remaining is not None:
+                    remaining -= len(self.row_lines(piece))
+
+    def pieces_at(self, places: Iterable[Place]) -> Iterator[Piece]:
+        with self._open_text() as file:
+            for place in places:
+                # Seeking in a compressed file may start again from its beginning.
+                if file.tell() != place.position:
+                    file.seek(place.position)
+                yield self._piece(file.read(place.characters), place)
+
+    def row_lines(self, piece: Piece) -> list[int]:
+        """The line on which each row of a piece begins."""
+        lines, line, start = [], piece.place.line, 0
+        for row in self._row.finditer(piece.text):
+            line, start = line + piece.text.count("\n", start, row.start()), row.start()
+            lines.append(line)
+        return lines
+
+    def lines_of_rows(self, first_line: int) -> Iterator[int]:
+        """The line of each row from this one on."""
+        return (line for piece in self.pieces(first_line) for line in self.row_lines(piece))
 
     def count_rows(self, first_line: int) -> int:
-        """How many lines from this one on hold anything."""
-        with self._open_text() as file:
-            return sum(map(self._is_row, islice(file, first_line - 1, None)))
+        return sum(1 for _ in self.lines_of_rows(first_line))
+
+    def replace_rows(self, piece: Piece, replacement: Callable[[str], str]) -> Piece:
+        return piece._replace(text=self._row.sub(lambda row: replacement(row[0]), piece.text))
 
     def undecided_header(self, row: Row) -> InputError:
         return InputError(
@@ -92,27 +131,11 @@ class DelimitedText:
             "pass --header or --no-header (header=)"
         )
 
-    def batches(self, columns: Columns) -> Iterator[Batch]:
-        """All the rows, parsed a few batches ahead."""
-        threads = min(core_count(), _MOST_THREADS)
-        with ThreadPoolExecutor(threads) as pool:
-            pending: deque[Future[Batch]] = deque()
-            for line, text in self._texts(columns):
-                pending.append(pool.submit(self._parse, text, line, columns))
-                if len(pending) > threads:
-                    yield pending.popleft().result()
-            yield from (batch.result() for batch in pending)
-
-    def _is_row(self, line: str) -> bool:
-        if line.lstrip(' "').startswith(("#", "%", "`")):
-            return not any(is_comment(row.cells, self._width) for row in self._rows([line], 0))
-        return bool(line.strip(self.delimiter + ' \t\n"'))
-
     def _first_lines(self, skipped: int) -> list[str]:
         lines, rows, characters = [], 0, 0
         with self._open_text() as file:
-            for line in islice(iter(lambda: self._read_line(file), ""), skipped, None):
-                lines.append(line)
+            for number, line in islice(enumerate(iter(lambda: self._read_line(file), ""), 1), skipped, None):
+                lines.append("\n" if number in self._skipped else line)
                 if line.strip()[:1] not in "#%":
                     rows, characters = rows + 1, characters + len(line)
                 if rows >= (_LEAST_HEAD_ROWS if characters > _HEAD_CHARACTERS else _HEAD_ROWS):
@@ -121,104 +144,79 @@ class DelimitedText:
             raise InputError(f"{self.name} holds NUL bytes: it is binary, or needs --encoding (encoding=)")
         return lines
 
+    def _rows(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
+        reader, line = _split(lines, self.delimiter), first_line
+        for cells in reader:
+            if any(cells := list(map(str.strip, cells))):
+                yield Row(line, ["NA" if cell in self.gaps else cell for cell in cells])
+            line = first_line + reader.line_num  # type: ignore[attr-defined]
+
     def _read_line(self, file: IO[str]) -> str:
         if len(line := file.readline(_MOST_LINE_CHARACTERS)) == _MOST_LINE_CHARACTERS:
             raise InputError(f"{self.name} has a line of over {_MOST_LINE_CHARACTERS:,} characters")
         return line
 
-    def _texts(self, columns: Columns) -> Iterator[tuple[int, str]]:
-        """Pieces of whole rows, each with the number of its first line."""
-        # Each column of a piece has a cost of its own, so wide rows come in larger pieces.
-        line, size = columns.first_line, BATCH_CHARACTERS * min(1 + columns.width // 1000, 8)
-        with self._open_text() as file:
-            deque(islice(file, line - 1), maxlen=0)
-            while text := file.read(size) + self._read_line(file):
-                if '"' in text and text.count('"') % 2:
-                    for more in islice(file, _HEAD_ROWS):
-                        text += more
-                        if more.count('"') % 2:
-                            break
-                yield line, text
-                line += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
+    def _read_rows(self, file: IO[str], size: int) -> str:
+        """About this many characters, up to a line's end that lies outside quotes."""
+        text = file.read(size) + self._read_line(file)
+        if '"' in text and text.count('"') % 2:
+            for more in islice(iter(file.readline, ""), _HEAD_ROWS):
+                text += more
+                if more.count('"') % 2:
+                    break
+        return text
 
-    def _rows(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
-        reader, line = _split(lines, self.delimiter), first_line
-        for cells in reader:
-            if any(cells := list(map(str.strip, cells))):
-                yield Row(
-                    line, ["NA" if cell in self._gaps else cell for cell in cells] if self._gaps else cells
-                )
-            line = first_line + reader.line_num  # type: ignore[attr-defined]
+    def _piece(self, text: str, place: Place) -> Piece:
+        if any(line >= place.line for line in self._skipped):
+            lines = zip(count(place.line), text.split("\n"), strict=False)
+            text = "\n".join("" if number in self._skipped else line for number, line in lines)
+        text = "\n" + text
+        if self.delimiter == WHITESPACE and any(odd in text for odd in ("\t", "{", "  ", "\n ", " \n")):
+            text = "\n".join(map(_single_spaced, text.split("\n")))
+        elif '"' in text and ' "' in text:
+            text = re.sub(rf'([\n{re.escape(self.delimiter)}]) +"', r'\1"', text)
+        text = self._only_rows(text)[1:]
+        if place.most_rows is not None:
+            beyond = next(islice(self._row.finditer(text), place.most_rows, None), None)
+            text = text[: beyond.start()] if beyond else text
+        return Piece(text, place)
 
-    def _parse(self, text: str, line: int, columns: Columns) -> Batch:
-        if len(text) >= ARROW_CHARACTERS:
-            from distmmf.sources.readers.text.arrow_text import parse_regular
+    def _only_rows(self, text: str) -> str:
+        """Empty the comments and the rows of bare delimiters, unless they lie within a quoted cell."""
+        quotes = counted = 0
 
-            if parsed := parse_regular(text, self.delimiter, self.decimal, self._gaps, columns):
-                return parsed
-        rows = []
-        for row in self._rows((each + "\n" for each in text.split("\n")), line):
-            if is_comment(row.cells, self._width):
-                logger.debug("Line %d of %s is a comment", row.line, self.name)
-            else:
-                rows.append(self._checked(row, columns))
-        values = np.array([self._values(row, columns) for row in rows], float)
-        labels = [text_labels([row.cells[column] for row in rows]) for column in columns.labels]
-        return Batch(labels, values.reshape(len(rows), len(columns.values)))
+        def emptied(line: re.Match[str]) -> str:
+            nonlocal quotes, counted
+            quotes, counted = quotes + text.count('"', counted, line.start()), line.start()
+            if quotes % 2 or any(
+                not is_comment(row.cells, self._width) for row in self._rows([line[0][1:]], 0)
+            ):
+                return line[0]
+            counted = line.end()
+            return "\n"
 
-    def _checked(self, row: Row, columns: Columns) -> Row:
-        cells, needed = row.cells, max(columns.labels + columns.values[-1:]) + 1
-        if len(cells) < needed or any(cells[columns.width :]):
-            raise InputError(
-                f"line {row.line} of {self.name} has {len(cells)} fields where {columns.width} are expected; "
-                "mend it or, if it is above the table, pass --skip-rows (skip_rows=)"
-            )
-        for column in columns.blank:
-            if column < len(cells) and cells[column]:
-                raise InputError(
-                    f"line {row.line} of {self.name} has {cells[column][:40]!r} in column {column}, which is "
-                    "unnamed and empty in the first rows; name that column in a header"
-                )
-        return row
-
-    def _values(self, row: Row, columns: Columns) -> list[float | None]:
-        cells = [row.cells[column] for column in columns.values]
-        if self.decimal != "," and "_" not in "".join(cells):
-            with suppress(ValueError):
-                return [np.nan if cell in GAPS else float(cell) for cell in cells]
-        values = [to_number(cell, self.decimal) for cell in cells]
-        if None not in values:
-            return values
-        place = values.index(None)
-        remedy = (
-            "pass --decimal (decimal=) or mend it"
-            if may_be_number(cells[place])
-            else "pass --missing (missing=) if it marks a gap, or --drop or --index-column for that column"
-        )
-        raise InputError(
-            f"line {row.line}, column {describe_index(columns.names, columns.values[place])} of {self.name}: "
-            f"{cells[place][:40]!r} is not a number; {remedy}"
-        )
+        return self._odd_line.sub(emptied, text)
 
 
-def text_labels(cells: list[str]) -> np.ndarray:
-    """Labels as integers if they are all written as plain integers, else as text."""
-    with suppress(ValueError, OverflowError):
-        numbers = list(map(int, cells))
-        if list(map(str, numbers)) == cells:
-            return np.array(numbers, np.int64)
-    return np.array(cells, str)
+def _first_table(rows: list[Row], length: int) -> list[Row]:
+    """Leave out what follows a table of this many rows, which begins with the first row of mostly numbers."""
+    unmarked = [row for row in rows if not is_comment(row.cells, 0)]
+    for start, (row, following) in enumerate(pairwise(unmarked)):
+        numbers = [may_be_number(cell) for cell in row.cells if cell]
+        if 2 * sum(numbers) >= len(numbers) and len(row.cells) == len(following.cells):
+            last = unmarked[: start + max(length, 2)][-1]
+            return [row for row in rows if row.line <= last.line]
+    return rows
 
 
-def join_labels(parts: list[np.ndarray]) -> np.ndarray:
-    if any(part.dtype.kind == "U" for part in parts):
-        parts = [part if part.dtype.kind == "U" else np.array(list(map(str, part)), str) for part in parts]
-    return np.concatenate(parts)
+def _single_spaced(line: str) -> str:
+    return " ".join((_NETWORKX_WEIGHT.sub(r"\1", line) if "{" in line else line).split())
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    """The cells of a few lines, which may differ in length as titles do."""
     if delimiter == WHITESPACE:
-        lines = (" ".join(_NETWORKX_WEIGHT.sub(r"\1", line).split()) for line in lines)
+        lines = map(_single_spaced, lines)
     # A quote in a comment must not open a cell.
     lines = (line.replace('"', "") if line.startswith(("# ", "% ")) else line for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -238,7 +236,8 @@ def _find_delimiter(lines: list[str]) -> str:
     def score(delimiter: str) -> float:
         rows = [cells[:20] for cells in _split(sample, delimiter) if any(cells)]
         width = Counter(map(len, reversed(rows))).most_common(1)[0][0] if rows else 0
-        regular = [cells[1:] for cells in rows if len(cells) == width > 1]
+        is_triangle = len(rows) > 2 and all(abs(len(a) - len(b)) == 1 for a, b in pairwise(rows[-3:]))
+        regular = [cells[1:] for cells in rows if len(cells) > 1 and (len(cells) == width or is_triangle)]
         # "a;b;1,5" is no pair of a label and a number.
         weight = 3 if delimiter == ";" else 1
         return sum(0.01 + weight * sum(map(may_be_number, cells)) / len(cells) for cells in regular)

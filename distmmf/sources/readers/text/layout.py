@@ -14,17 +14,21 @@ from contextlib import suppress
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.sources.labels import find_column, require_labels, undecided_index
+from distmmf.sources.labels import find_column
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import describe_index
-from distmmf.sources.readers.text.cells import (
+from distmmf.sources.readers.cells import (
     is_label,
     names_a_counter,
     names_a_time,
     names_an_index,
+    require_labels,
     to_number,
+    undecided_index,
+    without_blank_end,
 )
-from distmmf.sources.readers.text.delimited import WHITESPACE, Columns, DelimitedText, Row
+from distmmf.sources.readers.text.delimited import WHITESPACE, DelimitedText, Row
+from distmmf.sources.readers.text.parsing import Columns
 
 _LEAST_COUNTER, _LEAST_RISING = 6, 16
 
@@ -77,7 +81,7 @@ class _Head:
     def split(self, has_header: bool | None) -> tuple[Row | None, list[Row]]:
         """The header, if there is one, and the rows of data. Titles above them are left out."""
         rows = self.rows
-        start = next((i for i, row in enumerate(rows) if np.greater(*self._tally(row))), len(rows) - 1)
+        start = next(filter(self._has_data, range(len(rows) - 1)), len(rows) - 1)
         above = [row for row in rows[:start] if self._could_be_header(row)]
         if has_header is None and start and self._may_be_one_column(rows[start - 1], rows[start:]):
             raise InputError(
@@ -103,8 +107,8 @@ class _Head:
 
     def names(self, header: Row, body: list[Row], index_is_given: bool) -> list[str]:
         """A name for each column. R leaves out the one over the row names."""
-        names = _trimmed(header.cells)
-        filled = min(self.width, max(len(_trimmed(row.cells)) for row in body))
+        names = without_blank_end(header.cells)
+        filled = min(self.width, max(len(without_blank_end(row.cells)) for row in body))
         if len(names) == filled - 1:
             first = _cells(body, 0)
             if _is_text(first) or self._is_counter(first, least=2):
@@ -186,7 +190,7 @@ class _Head:
         start = next(column for column in range(self.width) if any(_cells([row, *below], column)))
         corner, first_column = row.cells[start], _cells(below, start)
         has_labels, corner_is_number = _is_text(first_column), not np.isnan(self._numbers([corner])[0])
-        cells = _trimmed(row.cells)[start + (not corner_is_number) :]
+        cells = without_blank_end(row.cells)[start + (not corner_is_number) :]
         numbers = self._numbers(cells)
         others = np.array([self._numbers(_padded(each.cells, self.width)) for each in below[:12]])
         others = others[:, start + (not corner_is_number) :][:, : len(numbers)]
@@ -201,7 +205,7 @@ class _Head:
                 return True
         has_text, is_numbering = self._tally(row)[1] > 0, cells == [str(n) for n in range(len(cells))]
         is_doubtful = has_text or is_numbering or _looks_like_an_axis(cells, numbers, others)
-        if self.is_square and (orderly or is_doubtful):
+        if self.is_square and self.text.most_rows is None and (orderly or is_doubtful):
             extra_rows = self.text.count_rows(row.line) - len(cells)
             if (extra_rows == 1 and orderly) or (extra_rows == 0 and not has_text):
                 return bool(extra_rows)
@@ -210,6 +214,12 @@ class _Head:
         if not is_doubtful:
             return False
         raise self.text.undecided_header(row)
+
+    def _has_data(self, index: int) -> bool:
+        """Whether a row is mostly numbers, and no title such as "Returns, 2001" above the header."""
+        row, following = self.rows[index : index + 2]
+        is_short = len(row.cells) < self.width - 1 and is_label(row.cells[0])
+        return np.greater(*self._tally(row)) and not (is_short and self._could_be_header(following))
 
     def _may_be_one_column(self, above: Row, body: list[Row]) -> bool:
         """Whether one name stands over rows like 12,5."""
@@ -285,13 +295,6 @@ def _cells(rows: list[Row], column: int) -> list[str]:
 
 def _padded(cells: list[str], width: int) -> list[str]:
     return (cells + [""] * width)[:width]
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    end = len(cells)
-    while end and not cells[end - 1]:
-        end -= 1
-    return cells[:end]
 
 
 def _is_text(cells: list[str]) -> bool:

@@ -1,9 +1,10 @@
-"""What the text in a cell means."""
+"""What the text in a cell means, and what the name of a column says of it."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import nan
+from typing import Any
 
 from distmmf.errors import InputError
 
@@ -14,6 +15,7 @@ _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
+_FORTRAN = re.compile(r"[-+]?(\d*\.\d*[dD][-+]?|\d+[dD][-+])\d+")
 _SPACED = re.compile(r"[-+]?[1-9]\d{0,2}([\u00a0\u202f]\d{3})+([.,]\d*)?")
 _DECORATED_NUMBER = re.compile(r"(?!\d\d?\.\d\d?\.\d+$)[-(<>~$€£ ]*\d[\d.,'’\s]*[-)%$€£]*")
 _MEASUREMENT = re.compile(r"\W+|[-+<>~]?\d+([.,]\d+)? ?[^\W\d]{0,3}\W?|#[A-Z/0]+[!?]")
@@ -22,6 +24,7 @@ _INDEX_NAME = re.compile(
     r"(?i:#|row[ ._]?(names?|labels?|no|num(ber)?)?|index|idx|id|.+[ ._-]id|unnamed: ?\d+|\.\.\.1|name|sample|no\.)"
     r"|[Nn]o|.+[a-z]I[dD]"
 )
+_END_NAME = re.compile(r"(source|target|from|to|src|dst|dest|head|tail|node|vertex)([ ._]?(node|id|[\dab]))*")
 _TIME_NAME = re.compile(r"(date|time|datetime|timestamp|year|frame|step)( ?[\[(].*)?", re.IGNORECASE)
 
 
@@ -37,6 +40,8 @@ def to_number(cell: str, decimal: str | None) -> float | None:
         cell = "".join(cell.split()) if _SPACED.fullmatch(cell) else cell
     if decimal and _GROUPED[decimal].fullmatch(cell):
         cell = cell.replace("." if decimal == "," else ",", "")
+    if _FORTRAN.fullmatch(cell):
+        cell = cell.lower().replace("d", "e")
     if "_" in cell or (decimal == "," and "." in cell):
         return None
     try:
@@ -70,6 +75,35 @@ def names_a_counter(name: str) -> bool:
 
 def names_a_time(name: str) -> bool:
     return bool(_TIME_NAME.fullmatch(name))
+
+
+def undecided_index(column: str | int, cells: Sequence[Any], name: str) -> InputError:
+    shown = ", ".join(str(cell)[:20] for cell in cells[:3])
+    return InputError(
+        f"column {column!r} of {name} ({shown}, …) may be an index or a feature; pass --index-column {column!r}, "
+        f"--drop {column!r} or --index-column none (index_column=, drop=)"
+    )
+
+
+def require_labels(cells: list[str], column: str | int, is_first: bool, name: str) -> None:
+    """Refuse to take for labels what may be a feature: integers that repeat, or numbers with units or gap marks."""
+    is_distinct = len(set(cells)) == len(cells)
+    is_index = is_distinct and (is_first or names_an_index(str(column)))
+    if not is_index and any(map(may_be_measured, cells)):
+        raise undecided_index(column, cells, name)
+
+
+def without_blank_end(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1]:
+        end -= 1
+    return cells[:end]
+
+
+def end_columns(names: list[str], among: Iterable[int]) -> list[int]:
+    """The two columns whose names are those of an edge's ends, if there are two."""
+    ends = [column for column in among if column < len(names) and _END_NAME.fullmatch(names[column].lower())]
+    return ends if len(ends) == 2 else []
 
 
 def find_decimal(cells: Iterable[str], delimiter: str, name: str) -> str | None:

@@ -1,0 +1,255 @@
+"""Many files as one table: each is opened by itself, checked against the first, and put below the last."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from distmmf.errors import InputError
+from distmmf.sources.absent import check_absent_table_chunks
+from distmmf.sources.joined import Joined, Segment
+from distmmf.sources.labels import counts_up
+from distmmf.sources.options import ReadOptions, Role
+from distmmf.sources.protocol import Layout, Source, show_label
+from distmmf.sources.readers.failures import reading
+from distmmf.sources.readers.file_lists import Part, Parts
+from distmmf.sources.readers.files import open_file
+from distmmf.sources.readers.input_file import InputFile
+
+_SAME_CALENDARS = {
+    "gregorian": "standard",
+    "proleptic_gregorian": "standard",
+    "365_day": "noleap",
+    "366_day": "all_leap",
+}
+
+logger = logging.getLogger("distmmf")
+
+
+def open_parts(found: Parts, role: Role, options: ReadOptions) -> Source:
+    """The table of all the files' samples or, from Parquet files, the graph of all their edges."""
+    files = [InputFile.at(part.location) for part in found.parts]
+    origins = (found.folder,) if found.folder else tuple(file.url for file in files)
+    if twice := [url for url, count in Counter(file.url for file in files).items() if count > 1]:
+        raise InputError(f"{twice[0]} is named twice")
+    source = _edges(files, found.name, role, options) or _table(found, options)
+    return source.replace(origin=origins[0], other_origins=origins[1:])
+
+
+def _edges(files: list[InputFile], name: str, role: Role, options: ReadOptions) -> Source | None:
+    if role == "table" and not options.wants_edges:
+        return None
+    from distmmf.sources.readers.parquet import is_parquet, read_parquet_edges
+
+    if files[0].place.is_file() and is_parquet(files[0]):
+        with reading(name):
+            return read_parquet_edges(files, name, role, options)
+    if options.wants_edges or files[0].suffix in (".edges", ".edgelist"):
+        raise InputError(f"an edge list in text must be one file; join the files of {name} first")
+    return None
+
+
+def _table(found: Parts, options: ReadOptions) -> Source:
+    opened = [(_open_part(part, options), part) for part in found.parts]
+    if not (opened := [(table, part) for table, part in opened if table.shape[0]]):
+        raise InputError(f"{found.name} is empty: it has no rows")
+    if all(table.row_labels is not None and table.row_labels.dtype.kind == "M" for table, _ in opened):
+        opened.sort(key=lambda each: np.asarray(each[0].row_labels).min())
+    tables, parts = map(list, zip(*opened, strict=True))
+    orders = [_column_order(table, tables[0]) for table in tables]
+    labels = _row_labels(tables, parts, options)
+    kept = np.ones(sum(table.shape[0] for table in tables), bool)
+    if labels is not None and options.overlap != "keep":
+        kept = _without_overlap(labels, tables, options)
+    tops = np.cumsum([0, *(table.shape[0] for table in tables)])
+    segments = [
+        Segment(table, rows, order)
+        for table, order, top in zip(tables, orders, tops, strict=False)
+        for rows in _runs(kept[top : top + table.shape[0]])
+    ]
+    return Joined(segments, found.name).replace(
+        row_labels=None if labels is None else labels[kept],
+        column_labels=tables[0].column_labels,
+        layout=_layout([table.layout for table in tables], kept),
+        has_dropped=all(table.has_dropped for table in tables),
+    )
+
+
+def _open_part(part: Part, options: ReadOptions) -> Source:
+    options = replace(options, overlap=None)
+    try:
+        table = open_file(part.location, "part", options)
+    except InputError:
+        # A partition's keys may be named like columns, though most writers leave them out of its files.
+        index = None if options.index_column in part.keys else options.index_column
+        drop = [each for each in options.drop if each not in part.keys]
+        if index == options.index_column and len(drop) == len(options.drop):
+            raise
+        table = open_file(part.location, "part", replace(options, index_column=index, drop=drop))
+    if not options.allow_absent:
+        check_absent_table_chunks(table)
+    return table
+
+
+def _column_order(table: Source, first: Source) -> np.ndarray | None:
+    """Where a part has each of the first one's columns; None if they are in the same places."""
+    if table.layout and first.layout:
+        _require_same_meaning(table, first)
+        if len(first.layout.feature_dims) > 1 or _is_same(table.column_labels, first.column_labels):
+            _require_same_grid(table, first, table.layout, first.layout)
+            return None
+    if table.column_labels is None or first.column_labels is None:
+        if table.column_labels is not first.column_labels:
+            raise _mismatch(
+                table, first, "only one of them names its columns; pass --header or --no-header (header=)"
+            )
+        if table.shape[1] != first.shape[1]:
+            raise _mismatch(table, first, f"they have {table.shape[1]:,} and {first.shape[1]:,} columns")
+        return None
+    names, wanted = table.column_labels.astype(str).tolist(), first.column_labels.astype(str).tolist()
+    if names == wanted:
+        return None
+    if strays := sorted(set(names) ^ set(wanted)):
+        raise _mismatch(table, first, f"only one of them has the columns {', '.join(map(repr, strays[:5]))}")
+    places = {name: place for place, name in enumerate(names)}
+    if not len(places) == len(names) == len(wanted):
+        raise _mismatch(table, first, "their columns differ in order, and some names repeat")
+    return np.array([places[name] for name in wanted])
+
+
+def _require_same_meaning(table: Source, first: Source) -> None:
+    own, wanted = (_meanings(each.layout) for each in (table, first) if each.layout)
+    for what in wanted:
+        if own[what] != wanted[what]:
+            raise _mismatch(table, first, f"their {what} are {own[what]!r} and {wanted[what]!r}")
+
+
+def _meanings(layout: Layout) -> dict[str, object]:
+    time = layout.coord_attrs.get(layout.sample_dim, {})
+    calendar, units = str(time.get("calendar", "standard")).lower(), time.get("units")
+    # Times that were decoded into dates no longer depend on their units.
+    is_decoded = (
+        layout.sample_dim in layout.coords and layout.coords[layout.sample_dim][1].dtype.kind in "MmU"
+    )
+    return {
+        "variables": layout.name,
+        "dimensions": (layout.sample_dim, *layout.feature_dims),
+        "units": layout.attrs.get("units"),
+        "calendars": _SAME_CALENDARS.get(calendar, calendar),
+        "units along the samples": None if is_decoded else units,
+    }
+
+
+def _require_same_grid(table: Source, first: Source, own: Layout, wanted: Layout) -> None:
+    if own.feature_shape != wanted.feature_shape:
+        raise _mismatch(
+            table, first, f"their grids have the shapes {own.feature_shape} and {wanted.feature_shape}"
+        )
+    for name, (dims, values) in (own.coords | wanted.coords).items():
+        if dims and wanted.sample_dim not in dims:
+            other = (own if name in wanted.coords else wanted).coords.get(name, (dims, None))[1]
+            if not _is_same(values, other):
+                raise _mismatch(table, first, f"their grids differ in the coordinate {name!r}")
+
+
+def _is_same(values: np.ndarray | None, others: np.ndarray | None) -> bool:
+    """Whether two coordinates agree, though one may have been stored in single precision."""
+    if values is None or others is None:
+        return values is others
+    if values.dtype.kind == others.dtype.kind == "f" and values.shape == others.shape:
+        return np.allclose(values, others, rtol=2e-7, atol=1e-9 * np.nanmax(np.abs(values)), equal_nan=True)
+    return np.array_equal(values, others)
+
+
+def _mismatch(table: Source, first: Source, reason: str) -> InputError:
+    return InputError(f"{table.name} cannot be joined to {first.name}: {reason}")
+
+
+def _row_labels(tables: list[Source], parts: list[Part], options: ReadOptions) -> np.ndarray | None:
+    """The labels of all rows. A partition's keys are added where the labels alone do not tell the rows apart."""
+    labels = _own_labels(tables)
+    keys = [" ".join(value for key, value in part.keys.items() if key not in options.drop) for part in parts]
+    if not any(keys):
+        return labels
+    logger.info("The partitions' keys (%s) are no features", ", ".join(parts[0].keys))
+    heights = [table.shape[0] for table in tables]
+    if options.index_column in parts[0].keys:
+        return np.repeat([part.keys.get(str(options.index_column), "") for part in parts], heights)
+    if labels is not None and len(np.unique(labels)) == len(labels):
+        return labels
+    if labels is None:
+        labels = np.concatenate([np.arange(len(list(run))) for _, run in groupby(np.repeat(keys, heights))])
+    text = np.datetime_as_string(labels, "auto") if labels.dtype.kind == "M" else labels.astype(str)
+    return np.char.add(np.repeat([f"{key} " for key in keys], heights), text)
+
+
+def _own_labels(tables: list[Source]) -> np.ndarray | None:
+    """The parts' labels, unless they only count each part's rows."""
+    labelled = [table for table in tables if table.row_labels is not None]
+    kinds = {
+        "f" if (kind := np.asarray(table.row_labels).dtype.kind) in "iuf" else kind: table
+        for table in labelled
+    }
+    if not labelled:
+        return None
+    parts = [np.arange(table.shape[0]) if table.row_labels is None else table.row_labels for table in tables]
+    if len(labelled) < len(tables) and any(part.dtype.kind != "i" for part in parts):
+        bare = next(table for table in tables if table.row_labels is None)
+        raise _mismatch(
+            bare, labelled[0], "only one of them labels its rows; pass --index-column (index_column=)"
+        )
+    if "M" in kinds and len(kinds) > 1:
+        dated = kinds.pop("M")
+        raise _mismatch(next(iter(kinds.values())), dated, "only one of them labels its rows with dates")
+    labels = np.concatenate([part.astype(str) for part in parts] if "U" in kinds else parts)
+    if labels.dtype.kind != "i" or len(tables) == 1:
+        return labels
+    # pandas stores no index for rows that count from 0, and their old numbers for rows that were filtered.
+    are_numbers = len(labelled) < len(tables) and (counts_up(labels) or len(np.unique(labels)) < len(labels))
+    return None if are_numbers or all(map(counts_up, parts)) else labels
+
+
+def _without_overlap(labels: np.ndarray, tables: list[Source], options: ReadOptions) -> np.ndarray:
+    """Which rows to keep, where a label occurs in several files."""
+    files = np.repeat(np.arange(len(tables)), [table.shape[0] for table in tables])
+    if (labels[1:] > labels[:-1]).all():
+        return np.ones(len(labels), bool)
+    _, first, places = np.unique(labels, return_index=True, return_inverse=True)
+    if options.overlap == "last":
+        last = len(labels) - 1 - np.unique(labels[::-1], return_index=True)[1]
+        return files == files[last][places]
+    kept = files == (owners := files[first][places])
+    if options.overlap is None and not kept.all():
+        row = int(kept.argmin())
+        raise InputError(
+            f"{tables[owners[row]].name} and {tables[files[row]].name} both have a row {show_label(labels[row])}, "
+            f"and {(~kept).sum():,} rows overlap in all; pass --overlap first or --overlap last to take such a row "
+            "from one file, or --overlap keep if they are different samples (overlap=)"
+        )
+    return kept
+
+
+def _runs(kept: np.ndarray) -> list[slice]:
+    edges = np.flatnonzero(np.diff(kept, prepend=False, append=False)).tolist()
+    return list(map(slice, edges[::2], edges[1::2]))
+
+
+def _layout(layouts: list[Layout | None], kept: np.ndarray) -> Layout | None:
+    """The first part's layout, with the coordinates along the samples joined."""
+    known = [layout for layout in layouts if layout]
+    if len(known) < len(layouts):
+        return None
+    first, coords = known[0], {}
+    for name, (dims, values) in first.coords.items():
+        parts = [layout.coords[name][1] for layout in known if name in layout.coords]
+        if first.sample_dim not in dims:
+            if dims or all(_is_same(values, part) for part in parts):
+                coords[name] = dims, values
+        elif len(parts) == len(known):
+            axis = dims.index(first.sample_dim)
+            coords[name] = dims, np.concatenate(parts, axis).compress(kept, axis)
+    return replace(first, coords=coords)

@@ -1,0 +1,206 @@
+"""Numbers that stand for gaps without being declared, such as -99.99. Read as values, they would swamp the rest.
+
+A number is suspect if it looks like a code, is the least or greatest of a column or of the whole table, repeats, and
+lies far from all other values there. The more it looks like a code, the less is asked of the rest.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from distmmf.errors import InputError
+from distmmf.sources.arrays import ArraySource, DaskSource, dense_values
+from distmmf.sources.protocol import Marks, Source, describe_index, spans
+from distmmf.sources.sparse import SparseSource
+from distmmf.sources.streams import read_ahead
+from distmmf.sources.views import View
+
+_ENTRIES_AT_ONCE = 2**22
+_SAMPLED_ROWS = 64
+_HUGE = 1e19
+"""From here on lie the fill values of floats, such as 1e20 and 9.97e36."""
+_UNLIKE, _POSSIBLE, _LIKELY, _SURE = range(4)
+_BYTE_LIMITS = (-128, -127, 127, 255)
+
+
+def watch_for_markers(table: Source) -> Source:
+    """Refuse a table with a suspect number: now if it is small or in memory, and else when that block is read."""
+    if isinstance(table, SparseSource):
+        _refuse_markers(table.matrix.data[:, None], table.name, is_all=True)
+    elif isinstance(table, ArraySource):
+        bands = spans(table.shape[0], max(_SAMPLED_ROWS, _ENTRIES_AT_ONCE // table.shape[1]))
+        array = table.array
+        deque(
+            read_ahead(
+                lambda band: _refuse_markers(
+                    array[band], table.name, len(bands) == 1, table.column_labels, 0
+                ),
+                bands,
+            ),
+            maxlen=0,
+        )
+    elif isinstance(table, DaskSource):
+        return table.replace(array=table.array.map_blocks(_searched, table.name, meta=table.array._meta))
+    elif table.is_sparse:
+        return table
+    elif table.shape[0] * table.shape[1] <= _ENTRIES_AT_ONCE // 4 and not table.is_lazy:
+        _refuse_markers(table.read(slice(None), slice(None)), table.name, True, table.column_labels, 0)
+    else:
+        return Watched(table)
+    return table
+
+
+class Watched(View):
+    """A table whose blocks are searched as they are read, which spares a pass."""
+
+    def __init__(self, base: Source) -> None:
+        super().__init__(base)
+        self.grid_shape, self.reads_part_of_a_chunk = base.grid_shape, base.reads_part_of_a_chunk
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        _refuse_markers(
+            self.base.read(rows, columns, out), self.name, False, self.column_labels, columns.start
+        )
+        return out
+
+    def fingerprint(self) -> str:
+        return self.base.fingerprint()
+
+    def marks(self) -> Marks | None:
+        return self.base.marks()
+
+
+def _searched(block: Any, name: str) -> Any:
+    _refuse_markers(dense_values(block), name, is_all=False)
+    return block
+
+
+def _refuse_markers(
+    block: np.ndarray, name: str, is_all: bool, labels: np.ndarray | None = None, left: int | None = None
+) -> None:
+    """`left` is the place of the block's first column in the table, where that is known."""
+    if not block.size or block.dtype == bool:
+        return
+    with np.errstate(all="ignore"):
+        found: dict[float, int] = {}
+        for edges, sign in zip(_extremes(block), (-1, 1), strict=True):
+            found |= _in_columns(block, edges, sign) | _in_whole(block, edges, sign, is_all)
+    if not found:
+        return
+    marker, column = next(iter(found.items()))
+    where = "" if left is None else f"column {describe_index(labels, left + column)} of "
+    shown = [np.format_float_positional(each, trim="-") if abs(each) < _HUGE else str(each) for each in found]
+    raise InputError(
+        f"{shown[0]} lies far {'below' if marker < 0 else 'from'} the other values in {where}{name}, and may "
+        f"mark gaps; pass {' '.join(f'--missing {each}' for each in shown)} or --missing none "
+        f"(missing=[{', '.join(shown)}] or missing=(), which open_table takes too)"
+    )
+
+
+def _extremes(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and greatest of each column, leaving gaps aside."""
+    width = block.shape[1]
+    # NumPy reduces long rows much faster than short ones.
+    fold = min(len(block), max(1, 2048 // width)) if block.flags.c_contiguous else 1
+    whole = len(block) - len(block) % fold
+    folded = block[:whole].reshape(-1, fold * width)
+    least, greatest = (
+        pick.reduce(np.vstack([pick.reduce(folded).reshape(fold, width), block[whole:]]))
+        for pick in (np.fmin, np.fmax)
+    )
+    kind = np.promote_types(block.dtype, np.float32) if block.dtype.kind == "f" else np.float64
+    return least.astype(kind), greatest.astype(kind)
+
+
+def _in_columns(block: np.ndarray, edges: np.ndarray, sign: int) -> dict[float, int]:
+    """The suspect numbers among the columns' extremes, each with a column that shows it."""
+    likeness = _likeness(edges, sign)
+    _, places, counts = np.unique(edges, return_inverse=True, return_counts=True)
+    is_shared = (counts[places] > 1) & (np.abs(edges) >= 10) & np.isfinite(edges)
+    # A pixel at an image's rim may well be either black or bright, so only the whole table can show these.
+    columns = np.flatnonzero(((likeness > _UNLIKE) | is_shared) & ~np.isin(edges, _BYTE_LIMITS))
+    columns = _suspects(block, columns, edges, likeness, lone_void=np.inf)
+    markers, first, counts = np.unique(edges[columns], return_index=True, return_counts=True)
+    is_sure = (likeness[columns[first]] > _UNLIKE) | (counts > 1)
+    return dict(zip(markers[is_sure], columns[first][is_sure].tolist(), strict=True))
+
+
+def _in_whole(block: np.ndarray, edges: np.ndarray, sign: int, is_all: bool) -> dict[float, int]:
+    """The same for the extreme of all columns, which may occur just once in each, or just once."""
+    edge = (np.fmin if sign < 0 else np.fmax).reduce(edges, keepdims=True)
+    likeness = _likeness(edge, sign)
+    # Among the many blocks of a large table, one may have a lone -999 by chance.
+    lone_void = 0.5 if is_all else 0.9
+    if likeness[0] == _UNLIKE or not len(
+        _suspects(block.reshape(-1, 1), np.arange(1), edge, likeness, lone_void)
+    ):
+        return {}
+    return {edge[0]: int(np.argmax(edges == edge))}
+
+
+def _suspects(
+    block: np.ndarray, columns: np.ndarray, edges: np.ndarray, likeness: np.ndarray, lone_void: float
+) -> np.ndarray:
+    """Those of the columns whose extreme is suspect. One that does not repeat needs this void, relative to its size."""
+    # More values can only narrow a void, so a sample clears most columns.
+    for rows in (block[:: max(1, len(block) // _SAMPLED_ROWS)], block):
+        edge, kind = edges[columns], likeness[columns]
+        distances = np.abs(rows[:, columns] - edge.astype(float))
+        repeats = (is_edge := distances == 0).sum(axis=0)
+        distances[is_edge] = np.nan
+        void, reach, size = np.fmin.reduce(distances), np.fmax.reduce(distances), np.abs(edge)
+        spread = reach - void
+        needed = np.choose(
+            kind, [20 * spread, 1.5 * spread, (spread / 2).clip(size / 8, size / 2), 0.999 * size]
+        )
+        is_apart = void > needed
+        if rows is not block:
+            columns = columns[is_apart | np.isnan(void)]
+    is_repeated = repeats >= np.where((kind >= _LIKELY) & (size != 99), 2, 3)
+    is_lone = (kind >= _LIKELY) & (size >= 999) & (void > lone_void * size)
+    # Two levels, or levels that mirror each other such as -127, 0 and 127, are a scale and no gap.
+    is_scale = np.where(kind >= _LIKELY, np.abs(reach - 2 * size) <= 1, spread == 0)
+    return columns[is_apart & (is_repeated | is_lone) & ~is_scale]
+
+
+def _likeness(edges: np.ndarray, sign: int) -> np.ndarray:
+    """How much each of the least (sign -1) or greatest (sign 1) values looks like a code."""
+    is_huge = (sign * edges >= _HUGE) & np.isfinite(edges)
+    is_likely = _is_among(edges, _likely_codes()) & (sign < 0)
+    is_possible = _is_among(edges, _possible_codes()) & (sign * edges > 0)
+    return np.select([is_huge, is_likely, is_possible], [_SURE, _LIKELY, _POSSIBLE], _UNLIKE)
+
+
+def _is_among(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return codes[np.searchsorted(codes[:-1], narrow := values.astype(np.float32))] == narrow
+
+
+def _repeated(digit: str, least_digits: int) -> list[float]:
+    """Numbers such as 99, 99.9 and 999.99."""
+    return [
+        float(f"{digit * whole}.{digit * fraction}")
+        for whole in range(least_digits, 11)
+        for fraction in range(5)
+    ]
+
+
+@cache
+def _likely_codes() -> np.ndarray:
+    """Negative numbers that are seldom measured: runs of nines, the well logs' null, and the ends of integer types."""
+    limits = [2**bits - short for bits in (7, 15, 31) for short in (0, 1)]
+    return np.sort(-np.array([*_repeated("9", 2), 999.25, *limits], np.float32))
+
+
+@cache
+def _possible_codes() -> np.ndarray:
+    """Numbers that are codes in some tables and values in others."""
+    runs = [number for digit in "678" for number in _repeated(digit, 3)]
+    round_numbers = [digit * 10**power for digit in range(1, 10) for power in range(2, 10)]
+    positive = [*_repeated("9", 2), *runs, 127, 255, 32767, 65535, 2**31 - 1, 2**32 - 1]
+    negative = [9, 9.9, 9.99, 9.999, 77, 88, 998, 9998, *runs, *round_numbers]
+    return np.sort(np.array(positive + [-each for each in negative], np.float32))

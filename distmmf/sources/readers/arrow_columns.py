@@ -1,0 +1,70 @@
+"""Between Arrow's columns and NumPy's arrays. Arrow's own `array` and `to_numpy` import pandas, which is slow."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distmmf.sources.labels import as_labels
+
+
+def dense_rows(batch: pa.RecordBatch, dtype: np.dtype) -> np.ndarray:
+    """Columns of numbers as the columns of an array, with NaN for nulls."""
+    if not (batch.num_columns and batch.num_rows):
+        return np.empty(batch.shape, dtype)
+    kind = pa.from_numpy_dtype(dtype)
+    if any(each != kind for each in batch.schema.types):
+        columns = [column.cast(kind, safe=False) for column in batch.columns]
+        batch = pa.record_batch(columns, batch.schema.names)
+    return batch.to_tensor(null_to_nan=True, row_major=True).to_numpy()
+
+
+def as_vector(column: pa.Array | pa.ChunkedArray, dtype: type) -> np.ndarray:
+    """A column of numbers or truth values without nulls, which may be read-only."""
+    column = column.cast(pa.uint8() if dtype is bool else pa.from_numpy_dtype(dtype))
+    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return np.from_dlpack(whole).view(dtype) if len(whole) else np.empty(0, dtype)
+
+
+def text_column(cells: list[str]) -> pa.ChunkedArray:
+    """Python's strings as a column."""
+    encoded = [cell.encode() for cell in cells]
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
+    return pa.chunked_array([pa.Array.from_buffers(pa.string(), len(cells), buffers)])
+
+
+def integers_or_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text as integers if all of it is written as plain integers, so that 007 stays apart from 7."""
+    if len(cells) and cells[0].as_py().lstrip("-").isdecimal():
+        with suppress(pa.ArrowInvalid):
+            numbers = cells.cast(pa.int64())
+            if numbers.cast(cells.type).equals(cells):
+                return numbers
+    return cells
+
+
+def text_labels(cells: list[str]) -> np.ndarray:
+    return column_labels(integers_or_text(text_column(cells)))
+
+
+def column_labels(column: pa.ChunkedArray) -> np.ndarray:
+    """A column of any type as labels."""
+    if column.null_count or not len(column):
+        return as_labels(column.to_numpy())
+    if column.type == pa.int64():
+        return as_vector(column, np.int64)
+    if column.type not in (pa.string(), pa.large_string()):
+        return as_labels(column.to_numpy())
+    # NumPy keeps text as four bytes to a character, padded with zeros. This makes no Python object for each label.
+    width = max(1, pc.max(pc.utf8_length(column)).as_py())
+    labels, top = np.empty(len(column), f"U{width}"), 0
+    for chunk in filter(len, column.chunks):
+        padded = pc.utf8_rpad(chunk.cast(pa.large_string()), width, "\0")
+        text = str(padded.buffers()[2], "utf-8")[: width * len(chunk)]
+        labels[top : top + len(chunk)] = np.frombuffer(text.encode("utf-32-le"), f"<U{width}")
+        top += len(chunk)
+    return labels

@@ -1,0 +1,150 @@
+"""Edge lists in text: how to know one, and which of its lines is the header."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+
+from distmmf.errors import InputError
+from distmmf.sources.options import ReadOptions, Role
+from distmmf.sources.protocol import Source
+from distmmf.sources.readers.cells import end_columns, is_label, to_number
+from distmmf.sources.readers.edges import EdgeColumns, choose_edge_columns, graph_of
+from distmmf.sources.readers.text.delimited import DelimitedText, Row
+from distmmf.sources.readers.text.parsing import Columns, Parser
+
+_GRAPH_WORD = re.compile(r"\b(graph|edges?|nodes|bipartite)\b|fromnode|^%\W*(a?sym|bip)\b", re.IGNORECASE)
+
+logger = logging.getLogger("distmmf")
+
+
+def is_edge_list(text: DelimitedText, role: Role) -> bool:
+    """Whether a text says that it lists edges or, where a graph is wanted, is too narrow to be its matrix."""
+    if role in ("table", "part"):
+        return False
+    rows = text.head
+    # A matrix may have rows called "source" and "target", but a list of edges is not square.
+    if any(_names_ends(row) and not _labels_rows(row, rows) for row in rows[:4]):
+        return True
+    if (width := _width(rows)) not in (2, 3):
+        return False
+    if any(_GRAPH_WORD.search(" ".join(row.cells)) for row in text.comments):
+        return len(rows) != width or not _is_symmetric(rows, width)
+    if role == "matrix":
+        return _links_nodes(rows, width)
+    return role == "graph" and not (len(rows) <= width + 1 and _is_symmetric(rows, width))
+
+
+def read_edges(text: DelimitedText, options: ReadOptions) -> Source:
+    columns, chosen = _find_columns(text, options)
+    batches = list(Parser(text, columns).batches())
+    heads, tails = (pa.chunked_array([batch.labels[side] for batch in batches]) for side in (0, 1))
+    weights = np.concatenate([batch.values[:, 0] for batch in batches]) if columns.values else None
+    comments = "\n".join(" ".join(row.cells) for row in text.comments)
+    graph = graph_of(heads, tails, weights, chosen, options, text.name, comments)
+    # Many formats begin with the numbers of nodes and edges.
+    first, counts = text.head[0], [str(np.asarray(graph.row_labels)[-1]), str(len(heads) - 1)]
+    is_first_edge = options.header is None and first.line == columns.first_line
+    if is_first_edge and counts[0].isdecimal() and [first.cells[0], first.cells[-1]] == counts:
+        raise text.undecided_header(first)
+    return graph
+
+
+def _find_columns(text: DelimitedText, options: ReadOptions) -> tuple[Columns, EdgeColumns]:
+    width = _width(text.head)
+    if width < 2:
+        raise InputError(f"{text.name} is no edge list: each line needs two nodes")
+    rows = text.head
+    while len(rows) > 1 and _is_title(rows[0], rows[1], width):
+        logger.info("Line %d of %s is taken as a title", rows[0].line, text.name)
+        rows = rows[1:]
+    has_header = _has_header(rows, text) if options.header is None else options.header
+    names, body = (rows[0].cells, rows[1:]) if has_header else (None, rows)
+    if not body:
+        raise InputError(f"{text.name} is empty: it has a header but no edges")
+    total = max(width, Counter(len(row.cells) for row in body).most_common(1)[0][0])
+    if names is not None:
+        names = [""] * (width - len(names)) + names + [""] * (total - len(names))
+    # NetworkX writes each edge's attributes, even where it has none.
+    is_bare = all(row.cells[-1] == "{}" for row in body) and width == total
+    present = [column for column in range(width - is_bare) if column or not names or names[0]]
+    chosen = choose_edge_columns(names, total, present, options, text.name)
+    weights, blank = [] if chosen.weight is None else [chosen.weight], list(range(width, total))
+    return Columns(
+        body[0].line, total, chosen.ends, weights, blank, np.array(names) if names else None
+    ), chosen
+
+
+def _width(rows: list[Row]) -> int:
+    """The usual number of cells, without empty ones at the end."""
+    widths = (max(place for place, cell in enumerate(row.cells) if cell) + 1 for row in reversed(rows[-12:]))
+    return Counter(widths).most_common(1)[0][0]
+
+
+def _names_ends(row: Row) -> bool:
+    ends = end_columns(row.cells, range(3))
+    # A matrix whose columns are node1 and node2 has an empty corner.
+    return bool(ends) and (
+        bool(row.cells[0]) or not row.cells[ends[0]].lower().startswith(("node", "vertex"))
+    )
+
+
+def _labels_rows(header: Row, rows: list[Row]) -> bool:
+    return {row.cells[0] for row in rows if row.line > header.line} >= set(header.cells[1:])
+
+
+def _links_nodes(rows: list[Row], width: int) -> bool:
+    """Whether rows that cannot be a square matrix have ids that recur on both sides, and no third id."""
+    if len(rows) <= width + 2 or any(len(row.cells) < width for row in rows[1:]):
+        return False
+    heads, tails, *weights = zip(*(row.cells[:width] for row in rows[1:]), strict=True)
+    are_names = all(map(is_label, heads + tails))
+    are_numbers = all(map(str.isdecimal, heads + tails)) and not any(
+        all(map(str.isdecimal, w)) for w in weights
+    )
+    return (are_names or are_numbers) and not set(heads).isdisjoint(tails)
+
+
+def _is_title(row: Row, following: Row, width: int) -> bool:
+    filled = sum(map(bool, row.cells))
+    stands_apart = following.line > row.line + 1 and filled != width
+    return is_label(row.cells[0]) and not _names_ends(row) and (filled == 1 or stands_apart)
+
+
+def _has_header(rows: list[Row], text: DelimitedText) -> bool:
+    first, *body = (row.cells for row in rows)
+    if first in (["", "0", "1"], ["", "0", "1", "2"]):
+        return True
+    if _names_ends(rows[0]) and not any(set(first[:2]) & set(cells[:2]) for cells in body):
+        return True
+    for place, cell in enumerate(first):
+        if is_label(cell) and body and not any(is_label("".join(cells[place : place + 1])) for cells in body):
+            if place < 2 and not all(map(is_label, filter(None, first))):
+                raise InputError(
+                    f"line {rows[0].line} of {text.name}: {cell[:40]!r} is not a node number like the others"
+                )
+            return True
+    counts = Counter(cell for cells in (first, *body) for cell in cells[:2])
+    lone = [all(counts[cell] == 1 for cell in cells[:2]) for cells in (first, *body)]
+    stands_apart = lone[0] and len(body) > 2 and sum(lone) < len(lone) / 2
+    # pandas numbers unnamed columns.
+    is_numbering = first in (["0", "1"], ["0", "1", "2"])
+    if (is_numbering and (text.delimiter == "," or stands_apart)) or (
+        stands_apart and len(first) == 2 and is_label(first[0])
+    ):
+        raise text.undecided_header(rows[0])
+    return False
+
+
+def _is_symmetric(rows: list[Row], width: int) -> bool:
+    """Whether a few rows are a small symmetric matrix, with or without labels."""
+    size = width - (not rows[0].cells[0])
+    block = [[to_number(cell, ".") for cell in row.cells[width - size : width]] for row in rows[-size:]]
+    if len(block) != size or any(len(row) != size or None in row for row in block):
+        return False
+    has_header = len(rows) > size and any(is_label(cell) or not cell for cell in rows[0].cells)
+    return len(rows) == size + has_header and block == [list(column) for column in zip(*block, strict=True)]

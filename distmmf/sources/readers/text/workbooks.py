@@ -1,0 +1,98 @@
+"""The sheets of an Excel workbook."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from distmmf.errors import InputError
+from distmmf.sources.options import ReadOptions, Role
+from distmmf.sources.protocol import Source
+from distmmf.sources.readers.input_file import InputFile, require
+from distmmf.sources.readers.text.delimited import DelimitedText
+from distmmf.sources.readers.text.tables import read_rows
+
+_WIDEST_VOID = 100
+"""A table has no more empty rows or columns than this in one run."""
+
+
+def read_excel(file: InputFile, role: Role, options: ReadOptions) -> Source:
+    """A sheet is read as the text it would be saved as, so the same rules find its header and labels."""
+    openpyxl = require("openpyxl", "excel", file.name)
+    with file.open() as stream:
+        book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+        sheet = _choose_sheet(book.worksheets, options.sheet, file.name)
+        name = f"sheet {sheet.title!r} of {file.name}"
+        rows = _filled_rows(sheet, name, options)
+    width, saved = max((max(cells) + 1 for cells in rows.values()), default=0), io.StringIO()
+    csv.writer(saved, delimiter="\t", lineterminator="\n").writerows(
+        [rows[line].get(column, "") for column in range(width)] if line in rows else []
+        for line in range(1, max(rows, default=0) + 1)
+    )
+    text = DelimitedText(lambda: io.StringIO(saved.getvalue()), name, replace(options, delimiter="\t"))
+    return read_rows(text, file, role, options, is_left_to_workers=False)
+
+
+def _filled_rows(sheet: Any, name: str, options: ReadOptions) -> dict[int, dict[int, str]]:
+    """The filled cells, by row and column. A stray one far from the rest is refused before the void is filled in."""
+    rows: dict[int, dict[int, str]] = {}
+    bottom = 0
+    for line, values in enumerate(_sheet_rows(sheet), 1):
+        cells = {column: _cell_text(value) for column, value in enumerate(values) if value is not None}
+        if not any(cells.values()) or line <= options.skip_rows or line in (options.skip_lines or ()):
+            continue
+        if rows and line > bottom + _WIDEST_VOID:
+            if options.rows is not None:
+                break
+            raise _far_cell(name, line, min(cells), "or pass --rows (rows=) with the table's length")
+        rows[bottom := line] = {column: cell for column, cell in cells.items() if cell}
+    columns = sorted({column for cells in rows.values() for column in cells})
+    for left, right in pairwise(columns):
+        if right > left + _WIDEST_VOID:
+            line = next(line for line, cells in rows.items() if right in cells)
+            raise _far_cell(name, line, right, "or move the table to a sheet of its own")
+    return rows
+
+
+def _far_cell(name: str, line: int, column: int, other_remedy: str) -> InputError:
+    from openpyxl.utils import get_column_letter
+
+    return InputError(
+        f"cell {get_column_letter(column + 1)}{line} of {name} lies far from the other cells; "
+        f"delete it, {other_remedy}"
+    )
+
+
+def _sheet_rows(sheet: Any, **limits: int) -> Iterator[tuple]:
+    sheet.reset_dimensions()  # The size that a sheet claims may be anything.
+    return sheet.iter_rows(values_only=True, **limits)
+
+
+def _cell_text(value: object) -> str:
+    return "" if value is None else " ".join(str(value).removesuffix(" 00:00:00").split())
+
+
+def _choose_sheet(sheets: list[Any], wanted: str | int | None, name: str) -> Any:
+    """The sheet with that name or position, or else the only one with numbers."""
+    titles = [sheet.title for sheet in sheets]
+    if wanted is None:
+        filled = [sheet for sheet in sheets if len(sheets) == 1 or _has_numbers(sheet)]
+        if len(filled) == 1:
+            return filled[0]
+        raise InputError(
+            f"{name} has the sheets {', '.join(map(repr, titles))}; choose with --sheet (sheet=)"
+        )
+    if wanted in titles:
+        return sheets[titles.index(wanted)]
+    if str(wanted).isdecimal() and int(wanted) < len(sheets):
+        return sheets[int(wanted)]
+    raise InputError(f"{name} has no sheet {wanted!r}, only {', '.join(map(repr, titles))} (numbered from 0)")
+
+
+def _has_numbers(sheet: Any) -> bool:
+    rows = _sheet_rows(sheet, max_row=50)
+    return sum(any(isinstance(value, int | float) for value in row) for row in rows) > 1

@@ -1,0 +1,96 @@
+import re
+
+import dask.array
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import zarr
+
+import distmmf
+from distmmf import InputError, open_table
+from tests.sources.reading import whole
+
+RNG = np.random.default_rng(0)
+SHAPE = (400, 6)
+RETURNS = (9 * RNG.standard_t(4, SHAPE)).clip(-80).round(2)
+MEASURES = RNG.random(SHAPE).round(3) * [25, 25, 360, 1, 1, 5000]
+
+
+def marked(values, marker, columns=(0, 1)):
+    values = values.copy()
+    values[np.ix_(range(50, 60), columns)] = marker
+    return values
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        marked(RETURNS, -99.99),
+        marked(RETURNS, -999, [3]).astype("f4"),
+        marked(RETURNS, 9.96921e36).astype("f4"),
+        marked(RETURNS, -1e30),
+        marked(RNG.integers(0, 3, SHAPE), -127).astype("i1"),
+        marked(RNG.integers(0, 101, SHAPE), -128).astype("i1"),
+        marked(RNG.integers(0, 3, SHAPE), 255).astype("u1"),
+        marked(RNG.integers(0, 3, SHAPE), -9),
+        marked(RNG.integers(-900, 4000, SHAPE), -32768).astype("i2"),
+        marked(MEASURES, 99),
+        marked(MEASURES, 999, [2]),
+        marked(MEASURES, -200),
+        marked(MEASURES, -1234.5),
+        marked(marked(MEASURES, -99.9), 999.9, [3]),
+    ],
+)
+def test_following_the_advice_makes_gaps_of_the_markers(tmp_path, values):
+    np.save(tmp_path / "t.npy", values)
+    pd.DataFrame(values).add_prefix("x").to_csv(tmp_path / "t.csv", index=False)
+    is_marked = np.zeros(SHAPE, bool)
+    is_marked[50:60] = (values[50:60] == values[50]).all(axis=0)
+    for data in (values, tmp_path / "t.npy", tmp_path / "t.csv"):
+        with pytest.raises(InputError, match="may mark gaps") as refusal:
+            open_table(data)
+        markers = list(map(float, re.findall(r"--missing (-?\d\S*)", str(refusal.value))))
+        np.testing.assert_array_equal(np.isnan(whole(open_table(data, missing=markers))), is_marked)
+        assert not np.isnan(whole(open_table(data, missing=()))).any()
+
+
+HONEST = {
+    "clipped at a floor": (40 * RNG.standard_normal(SHAPE) - 60).clip(-99.99),
+    "saturated pixels": (
+        RNG.normal(200, 80, SHAPE).clip(0, 255) * (RNG.random(SHAPE) < [0.02, 1, 1, 1, 1, 1])
+    ).astype("u1"),
+    "black or white": 255 * RNG.integers(0, 2, SHAPE).astype("u1"),
+    "three levels": 127 * RNG.integers(-1, 2, SHAPE).astype("i1"),
+    "all bytes": RNG.integers(-128, 128, SHAPE).astype("i1"),
+    "loud audio": (3e4 * RNG.standard_normal(SHAPE)).clip(-32768, 32767).astype("i2"),
+    "rain": RNG.gamma(2, 5, SHAPE) * (RNG.random(SHAPE) < 0.2),
+    "zeros beside large values": RNG.normal(1000, 5, SHAPE) * (RNG.random(SHAPE) < 0.7),
+    "frost": RNG.integers(-9, 25, SHAPE),
+    "percentiles": RNG.integers(1, 100, SHAPE),
+    "heavy-tailed counts": RNG.zipf(1.7, (300, 3000)).clip(max=10**6),
+    "heavy-tailed changes": (20 * RNG.standard_t(2, (300, 3000))).round(),
+    "masses of stars": 10 ** RNG.uniform(28, 32, SHAPE),
+    "a constant": np.full(SHAPE, -999.0),
+    "a constant column": np.c_[MEASURES, np.full(400, 999)],
+    "scaled to ±1": np.where(RNG.random(SHAPE) < 0.5, -1, RNG.uniform(0.9, 1, SHAPE)),
+    "logs of counts": np.log(RNG.poisson(2, SHAPE) + 1e-12),
+    "all gaps": np.full(SHAPE, np.nan),
+}
+
+
+@pytest.mark.parametrize("kind", HONEST)
+def test_honest_extremes_are_values(kind):
+    np.testing.assert_array_equal(whole(open_table(HONEST[kind])), HONEST[kind])
+
+
+def test_a_marker_far_down_a_large_table_stops_the_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr("distmmf.sources.markers._ENTRIES_AT_ONCE", 400)
+    values = RETURNS.copy()
+    values[391, 4] = -9999
+    zarr.create_array(tmp_path / "t.zarr", data=values, chunks=(100, 6))
+    for data in (values, tmp_path / "t.zarr", dask.array.from_array(values, 100), sp.csr_array(values)):
+        with pytest.raises(InputError, match="--missing -9999 "):
+            distmmf.PPCA(1).fit(data)
+    model = distmmf.PPCA(1).fit(open_table(tmp_path / "t.zarr", missing=-9999))
+    np.testing.assert_allclose(model.mean_, RETURNS.mean(axis=0), atol=0.5)
