@@ -24,7 +24,7 @@ _EXPORTS = {
     "open_table": "sources",
     "Factorization": "mmf.result.factorization",
     "factorize": "mmf.factorize",
-    "insert": "mmf.append.insert",
+    "insert": "mmf.insert",
     "batch_mmf": "mmf.paper.algorithms",
     "incremental_mmf": "mmf.paper.algorithms",
     "insert_row": "mmf.paper.algorithms",

@@ -6,16 +6,14 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from distmmf.jobs.job import Job, run_job
 from distmmf.mmf.engine.block import factorize_block
 from distmmf.mmf.engine.insertion import insert_rows
 from distmmf.mmf.engine.intake import take_in
 from distmmf.mmf.engine.options import DEFAULT_ORDER, Options
 from distmmf.mmf.engine.plan import Plan, most_scratch, plan_matrix
-from distmmf.mmf.record import search_figures, with_record
-from distmmf.mmf.refine.sweeps import refine, require_room_to_refine
+from distmmf.mmf.record import keeping, search_figures, with_probes, with_record
+from distmmf.mmf.refinement import refine, require_room_to_refine
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source, check_absent_chunks, open_matrix
@@ -38,6 +36,7 @@ def factorize(
     refine: int = 0,
     seed: int = 0,
     symmetrize: bool = False,
+    appendable: bool = False,
     max_error: float | None = None,
     memory_limit: str | int | None = None,
     scratch: Location | None = None,
@@ -68,6 +67,8 @@ def factorize(
         With the same seed and options, the graph is the same on any number of workers.
     symmetrize : bool
         Average an unsymmetric matrix with its transpose, or mirror it if only one triangle is filled.
+    appendable : bool
+        Keep the matrix's sketch with the result, so that `insert` needs none of its old entries.
     max_error : float, optional
         Fail, and store nothing, if the relative error is above this.
     memory_limit : str or int, optional
@@ -93,7 +94,7 @@ def factorize(
     matrix = open_matrix(source, **file_options)
 
     def body(job: Job) -> Contents:
-        return factorize_source(matrix, job, options).to_contents()
+        return factorize_source(matrix, job, options, appendable=appendable).to_contents()
 
     contents = run_job(
         body,
@@ -112,12 +113,12 @@ def factorize(
 def plan_factorization(matrix: Source, options: Options, memory: int) -> Plan:
     """What the job takes with this much memory for a task; `TooLargeError` if that is too little."""
     if options.refine:
-        require_room_to_refine(matrix.shape[0], options, memory)
+        require_room_to_refine(matrix, options, memory)
     return plan_matrix(matrix, options, memory)
 
 
 def factorize_source(
-    matrix: Source, job: Job, options: Options, prepared: Source | None = None
+    matrix: Source, job: Job, options: Options, prepared: Source | None = None, appendable: bool = False
 ) -> Factorization:
     """Factorize an opened matrix within a running job, which may have prepared it already."""
     job.require_scratch(plan_factorization(matrix, options, job.runner.memory).scratch_bytes)
@@ -126,7 +127,7 @@ def factorize_source(
         intake = take_in(prepared or matrix.prepare(job), job, options)
         rule = factorize_block(intake.block, intake.block_rows, job, options.order)
         result = insert_rows(intake.active, rule, job, options, intake.exponent)
-        result = refine(result, intake.source, job, options.refine)
+        result = refine(result, intake.source, intake.sketch, job, options.refine)
     info = {
         "options": asdict(options),
         "siblings": rule.siblings,
@@ -134,4 +135,6 @@ def factorize_source(
         "mending": mending_of(intake.source),
         "last_search": search_figures(result),
     }
-    return with_record(result, matrix, marks, np.ldexp(intake.active.survey.products, intake.exponent), info)
+    result = with_record(result, matrix, marks, {**result.info, **info})
+    result = with_probes(result, intake.active.survey, options.seed, intake.exponent, intake.source)
+    return keeping(result, intake.sketch or intake.source) if appendable else result

@@ -16,7 +16,7 @@ def test_factorize_on_worker_processes_then_insert(tmp_path, run_cli):
     assert "--overwrite" in run_cli("factorize", source, out, code=2).stderr
 
     summary = json.loads(run_cli("insert", out, write_zarr(tmp_path / "grown", matrix), "--json").stdout)
-    assert (summary["rows_added"], summary["shape"]) == (5, [705, 705])
+    assert (summary["rows_added"], len(summary["novelty"]), summary["shape"]) == (5, 5, [705, 705])
     assert "Nothing is new" in run_cli("insert", out, tmp_path / "grown").stdout
 
 

@@ -86,3 +86,14 @@ def test_no_location_is_stored_with_the_recipe():
     f = distmmf.factorize(MATRIX, labels="memory://secret/labels.txt")
     assert f.labels[0] == "row 0"
     assert "secret" not in json.dumps(f.info["recipe"])
+
+
+def test_the_greatest_error_holds_until_another_is_given():
+    noise, grown = 5 * np.random.default_rng(0).standard_normal((40, 40)), MATRIX.copy()
+    grown[40:, 40:] += noise + noise.T
+    distmmf.factorize(MATRIX[:38, :38], "f.zarr", core_size=16, max_error=0.2)
+    distmmf.insert("f.zarr", MATRIX[:40, :40])
+    with pytest.raises(distmmf.NotAccurateEnoughError):
+        distmmf.insert("f.zarr", grown)
+    assert distmmf.load("f.zarr").shape == (40, 40)
+    assert distmmf.insert("f.zarr", grown, max_error=0.9).info["max_error"] == 0.9

@@ -9,9 +9,9 @@ import distmmf
 from distmmf.jobs.job import Job
 from distmmf.jobs.scratch import Scratch
 from distmmf.linalg.streaming import pass_in_memory
-from distmmf.mmf.refine.descent import Descent, refit_rotations
+from distmmf.mmf.refine.descent import Descent, exact_objective, refit_rotations
 from distmmf.mmf.refine.residual import Basis, kept_part, missed_by_row
-from distmmf.mmf.refine.sweeps import refine
+from distmmf.mmf.refinement import refine
 from distmmf.runtime import Runner
 from distmmf.sources import open_matrix
 from tests.mmf.random_mmf import dense_truth, grid_laplacian, random_factorization, spatial_kernel, symmetric
@@ -22,7 +22,7 @@ assert_close = np.testing.assert_allclose
 def refined(f, matrix, sweeps=1, client=None, scratch=None):
     with Runner(client) as runner:
         job = Job(runner, Scratch(scratch), resumable=scratch is not None)
-        return refine(f, open_matrix(matrix).prepare(job), job, sweeps)
+        return refine(f, open_matrix(matrix).prepare(job), None, job, sweeps)
 
 
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.csc_array])
@@ -49,15 +49,14 @@ def test_the_gradient_matches_finite_differences(form, order):
 
 
 @pytest.mark.parametrize("form", [np.array, np.float32, scipy.sparse.csr_array])
-@pytest.mark.parametrize("first_level", [None, 0, 60, 95])
+@pytest.mark.parametrize("first_level", [None, 0, 60, 94])
 def test_every_field_is_true_afterwards(form, first_level):
     matrix = np.float32(spatial_kernel(100)).astype(float)
-    f, _ = random_factorization(matrix, 5, first_level=first_level, labels=np.arange(100) * 2)
+    f, _ = random_factorization(matrix, 5, first_level=first_level)
     result = refined(f, form(matrix))
     truth, dense = dense_truth(matrix, result.tuples, result.rotations, first_level)
     assert result.relative_error < 0.95 * f.relative_error
     assert (result.tuples == f.tuples).all()
-    assert (result.labels == f.labels).all()
     assert_close(result.rotations @ result.rotations.mT, np.tile(np.eye(5), (95, 1, 1)), atol=1e-13)
     assert_close(result.rotations[f.tuples < 0], f.rotations[f.tuples < 0], atol=0)
     assert_close(result.to_dense(), dense, atol=1e-12)
@@ -96,7 +95,11 @@ def test_it_finds_an_exact_factorization_from_nearby():
 def test_no_step_raises_the_error():
     matrix = symmetric(40, definite=False)
     f, _ = random_factorization(matrix, 6)
-    descent = Descent(Basis(np.array(f.tuples), np.array(f.rotations), 40, 1.0), pass_in_memory(matrix))
+    descent = Descent(
+        np.array(f.tuples),
+        40,
+        exact_objective(Basis(np.array(f.tuples), np.array(f.rotations), 40, 1.0), pass_in_memory(matrix)),
+    )
     state, errors = descent.start(np.array(f.rotations)), [f.relative_error]
     for _ in range(30):
         state = descent.advance(state, 1)

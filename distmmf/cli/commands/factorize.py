@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @mmf_options
+@click.option("--appendable", is_flag=True, help="Keep the sketch, so that inserts need no old entry.")
 @max_error_option
 @output_options
 @json_option

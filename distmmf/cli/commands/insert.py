@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Any
 
 import click
@@ -17,6 +16,12 @@ SHOWN_ROWS = 5
 @click.command()
 @click.argument("store")
 @click.option(
+    "--rows",
+    "new_rows",
+    metavar="NEW_ROWS",
+    help="In place of SOURCE: only the new rows, against the old columns and their own.",
+)
+@click.option(
     "--verify",
     type=click.Choice(["spot", "full"]),
     default="spot",
@@ -29,7 +34,8 @@ SHOWN_ROWS = 5
 @unopened_source_options
 def insert(
     store: str,
-    source: str,
+    source: str | None,
+    new_rows: str | None,
     derivation: str | None,
     given: dict[str, Any],
     verify: Any,
@@ -37,18 +43,28 @@ def insert(
     options: ClusterOptions,
     as_json: bool,
 ) -> None:
-    """Bring the factorization in STORE up to date with SOURCE, its matrix grown by new rows."""
-    from distmmf.mmf.append.insert import current, insert_rows
-    from distmmf.mmf.growth.reopening import open_grown
+    """Add rows to the factorization in STORE. SOURCE is its whole matrix, grown by them.
 
-    matrix = open_grown(current(store), source, given, derivation)
-    with cluster(options, matrix.nbytes) as running:
-        result, done = insert_rows(store, matrix, verify, max_error, **running)
-    novelty = result.novelty.tolist() if done.rows_added and result.novelty is not None else []
-    lines = [str(done), str(result)]
+    SOURCE is read, and a matrix derived from it, as in the first run. That run's --max-error holds too.
+    """
+    from distmmf.mmf.growth.update import Report
+    from distmmf.mmf.insert import InsertRequest
+
+    request = InsertRequest.open(store, source, new_rows, given, derivation)
+    with cluster(options, request.input_bytes) as running:
+        result = request.run(verify, max_error, **running)
+    done = result.info["append"]
+    novelty = result.novelty.tolist() if done["rows_added"] and result.novelty is not None else []
+    lines = [str(Report(**done)), str(result)]
     if novelty:
-        names = range(matrix.shape[0]) if result.labels is None else result.labels.tolist()
+        names = range(result.shape[0]) if result.labels is None else result.labels.tolist()
         ranked = sorted(zip(novelty, names[-len(novelty) :], strict=True), reverse=True)[:SHOWN_ROWS]
         lines.append("  most novel      " + ", ".join(f"{name!r} ({value:.2f})" for value, name in ranked))
-    summary = {**result.summary(), **asdict(done), "novelty": novelty, "store": store}
+    summary = {
+        **result.summary(),
+        "standard_error": result.standard_error,
+        **done,
+        "novelty": novelty,
+        "store": store,
+    }
     report(summary, "\n".join(lines), as_json)

@@ -13,6 +13,9 @@ from distmmf.mmf.refine.residual import Basis, kept_part, missed_by_row, unit_sc
 
 State = dict[str, np.ndarray]
 """Where a descent stands, as plain arrays that a checkpoint can hold."""
+Objective = Callable[[np.ndarray, State | None], State]
+"""Takes rotations and the state that they were reached from. Gives the squared "error", its "gradient" by the
+angle between each two members of a level, and `H`: its "diagonal" by row, and its "core"."""
 
 HISTORY = 6
 STEPS_PER_CURVATURE = 32
@@ -27,15 +30,36 @@ def working_dtype(relative_error: float) -> type:
     return np.float32 if relative_error >= LEAST_SINGLE_PRECISION_ERROR else np.float64
 
 
-class Descent:
-    """Each step makes two passes over the matrix, and is taken only if it lowers the error."""
+def exact_objective(levels: Basis, over_matrix: Pass) -> Objective:
+    """The true squared error, from two passes over the matrix."""
 
-    def __init__(self, levels: Basis, over_matrix: Pass) -> None:
-        self._levels, self._over_matrix = levels, over_matrix
-        self._upper = (slice(None), *np.triu_indices(levels.tuples.shape[1], 1))
+    upper = (slice(None), *np.triu_indices(levels.tuples.shape[1], 1))
+
+    def evaluate(rotations: np.ndarray, _before: State | None) -> State:
+        dtype = levels.rotations.dtype
+        turned = replace(levels, rotations=rotations.astype(dtype))
+        diagonal, core = over_matrix("Refining", kept_part, turned)
+        kept = (part.astype(dtype) for part in (diagonal, core))
+        squares, gradient = over_matrix("Refining", missed_by_row, turned, *kept, True)
+        return {
+            "diagonal": diagonal,
+            "core": core,
+            "error": squares.sum(keepdims=True),
+            "gradient": 2 * gradient[upper],
+        }
+
+    return evaluate
+
+
+class Descent:
+    """Each step evaluates the objective once, and is taken only if it lowers the error."""
+
+    def __init__(self, tuples: np.ndarray, size: int, objective: Objective) -> None:
+        self._tuples, self._size, self._objective = tuples, size, objective
+        self._upper = (slice(None), *np.triu_indices(tuples.shape[1], 1))
 
     def start(self, rotations: np.ndarray) -> State:
-        state = self._evaluate(rotations)
+        state = self._evaluate(rotations, None)
         history = np.empty((0, *state["gradient"].shape), np.float32)
         # Each level's Newton step ignores those of the levels that share its rows, and together they overshoot.
         length = np.array([min(0.7, 2 / rotations.shape[1])])
@@ -50,7 +74,7 @@ class Descent:
             slope = _inner(state["gradient"], step)
             if not -slope > LEAST_GAIN * state["error"][0]:
                 break
-            trial = self._evaluate(_turned(state["rotations"], self._skew(step)))
+            trial = self._evaluate(_turned(state["rotations"], self._skew(step)), state)
             rise = trial["error"][0] - state["error"][0]
             if rise < 0:
                 state = _remember(state | trial, step, trial["gradient"] - state["gradient"])
@@ -60,26 +84,15 @@ class Descent:
         return state
 
     def _newton(self, state: State) -> Callable[[np.ndarray], np.ndarray]:
-        levels = replace(self._levels, rotations=state["rotations"])
+        levels = Basis(self._tuples, state["rotations"], self._size, 1.0)
         inverse = inverse_curvature(levels, state["diagonal"], state["core"])
         return lambda angles: inverse(self._skew(angles))[self._upper]
 
-    def _evaluate(self, rotations: np.ndarray) -> State:
-        dtype = self._levels.rotations.dtype
-        levels = replace(self._levels, rotations=rotations.astype(dtype))
-        diagonal, core = self._over_matrix("Refining", kept_part, levels)
-        kept = (part.astype(dtype) for part in (diagonal, core))
-        squares, gradient = self._over_matrix("Refining", missed_by_row, levels, *kept, True)
-        return {
-            "rotations": rotations,
-            "diagonal": diagonal,
-            "core": core,
-            "error": squares.sum(keepdims=True),
-            "gradient": 2 * gradient[self._upper],
-        }
+    def _evaluate(self, rotations: np.ndarray, before: State | None) -> State:
+        return self._objective(rotations, before) | {"rotations": rotations}
 
     def _skew(self, angles: np.ndarray) -> np.ndarray:
-        upper = np.zeros(self._levels.rotations.shape)
+        upper = np.zeros((*self._tuples.shape, self._tuples.shape[1]))
         upper[self._upper] = angles
         return upper - upper.mT
 
@@ -127,9 +140,9 @@ def refit_rotations(
     matrix: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, steps: int, relative_error: float = 0.0
 ) -> np.ndarray:
     """Better rotations for a symmetric matrix in memory. Given about its present error, it may work in float32."""
-    if not len(tuples):
+    if not len(tuples) or not steps:
         return rotations
     scale = unit_scale(max(matrix.max(), -matrix.min()))
     levels = Basis(np.array(tuples), rotations.astype(working_dtype(relative_error)), len(matrix), scale)
-    descent = Descent(levels, pass_in_memory(matrix))
+    descent = Descent(levels.tuples, len(matrix), exact_objective(levels, pass_in_memory(matrix)))
     return descent.advance(descent.start(rotations), steps)["rotations"]

@@ -19,11 +19,12 @@ from distmmf.kernels.apply.rotate import rotate_both_sides
 from distmmf.linalg.operands import as_rows
 from distmmf.mmf.result.operator import MultiresolutionOperator, frozen
 from distmmf.mmf.result.probes import Remainder, probe_vectors
+from distmmf.runtime import format_bytes
+from distmmf.store import Contents, write_store
+from distmmf.store.lazy import LazyArray
 
 if TYPE_CHECKING:
     import xarray
-
-    from distmmf.store import Contents
 
 # The stored arrays and their dimensions. No array names a dimension twice: xarray would index it wrongly.
 DIMENSIONS = {
@@ -36,12 +37,12 @@ DIMENSIONS = {
 }
 EXTRA_PREFIX = "extra_"
 _SUMMARIZED = ("order", "levels", "core_size", "relative_error", "norm", "stored_numbers")
-_OWN_ATTRIBUTES = {"kind", "shape", *_SUMMARIZED, "labelled", "trunk_first_level"}
+_OWN_ATTRIBUTES = {"kind", "shape", *_SUMMARIZED, "labelled", "appendable", "trunk_first_level"}
 
 
 @dataclass(frozen=True, eq=False)
 class Trunk:
-    """The active matrix before level `first_level`, on the rows `indices` (ascending). Appends start from it."""
+    """The active matrix before level `first_level`, on the rows `indices` (ascending)."""
 
     first_level: int
     indices: np.ndarray
@@ -92,6 +93,8 @@ class Factorization(MultiresolutionOperator):
         Options and provenance.
     extras : mapping of arrays
         What the checks of solves and appends need to know of the matrix.
+    lazy : mapping
+        An appendable result's sketch. A store's is read only by `insert`.
     """
 
     def __init__(
@@ -108,12 +111,14 @@ class Factorization(MultiresolutionOperator):
         trunk: Trunk | None = None,
         info: Mapping[str, Any] = MappingProxyType({}),
         extras: Mapping[str, np.ndarray] = MappingProxyType({}),
+        lazy: Mapping[str, LazyArray] = MappingProxyType({}),
     ) -> None:
         self.level_errors = frozen(level_errors, np.float64)
         self.norm = float(norm)
         self.trunk = trunk
         self._info = copy.deepcopy(dict(info))
         self.extras = MappingProxyType({name: frozen(values) for name, values in extras.items()})
+        self.lazy = MappingProxyType(dict(lazy))
         super().__init__(tuples, rotations, wavelet_diagonal, core_indices, core, labels)
         self._require(self.level_errors.shape == (self.levels,), "there is not one error for each level")
         if trunk is not None:
@@ -133,6 +138,26 @@ class Factorization(MultiresolutionOperator):
         """After an `insert`: how badly the standing hierarchy explained each new row, from 0 to 1."""
         return self.extras.get("novelty")
 
+    @property
+    def is_appendable(self) -> bool:
+        """Whether it keeps a sketch, so that `insert` needs only the new rows."""
+        return "sketch" in self.lazy
+
+    @property
+    def sketch_bytes(self) -> int:
+        """What being appendable adds to its size."""
+        return sum(array.nbytes for array in self.lazy.values())
+
+    @property
+    def fine_levels(self) -> int:
+        """The number of levels before the trunk. Where no level follows the trunk, it is the core."""
+        return self.levels if self.trunk is None else self.trunk.first_level
+
+    @property
+    def standard_error(self) -> float:
+        """That of `relative_error`, where an `insert` has estimated it from the sketch. Zero if it is measured."""
+        return float(self._info.get("standard_error", 0))
+
     @cached_property
     def relative_error(self) -> float:
         """`‖C − QᵀHQ‖_F / ‖C‖_F`."""
@@ -142,6 +167,8 @@ class Factorization(MultiresolutionOperator):
     def _remainder(self) -> Remainder:
         probes = self.extras.get("probes")
         products = None if probes is None else probes - self @ probe_vectors(self.shape[0])
+        if products is not None and "missed_probes" in self.extras:
+            products = np.c_[products, self.extras["missed_probes"] * np.float64(self.norm)]
         return Remainder(self.relative_error * self.norm, products)
 
     def solve(self, b: Any, shift: float = 0.0, check: bool = True) -> Any:
@@ -180,7 +207,7 @@ class Factorization(MultiresolutionOperator):
 
     def _arguments(self) -> dict[str, Any]:
         named = {name: getattr(self, name) for name in (*DIMENSIONS, "norm", "labels", "trunk")}
-        return {**named, "info": dict(self.info), "extras": dict(self.extras)}
+        return {**named, "info": dict(self.info), "extras": dict(self.extras), "lazy": dict(self.lazy)}
 
     def replace(self, **changes: Any) -> Factorization:
         """A new factorization with some of the constructor's arguments changed."""
@@ -210,6 +237,7 @@ class Factorization(MultiresolutionOperator):
             **{name: getattr(self, name)[:levels] for name in by_level},
             core_indices=core_indices,
             core=(core + core.T) / 2,
+            extras={name: values for name, values in self.extras.items() if name != "missed_probes"},
         )
 
     def summary(self) -> dict[str, Any]:
@@ -219,6 +247,7 @@ class Factorization(MultiresolutionOperator):
             "shape": list(self.shape),
             **{name: getattr(self, name) for name in _SUMMARIZED},
             "labelled": self.labels is not None,
+            "appendable": self.is_appendable,
         }
 
     def __repr__(self) -> str:
@@ -234,9 +263,12 @@ class Factorization(MultiresolutionOperator):
             f"  order           {self.order}",
             f"  levels          {self.levels:,}",
             f"  core            {self.core_size:,} of {size:,} rows",
-            f"  relative error  {self.relative_error:.4g}",
+            f"  relative error  {self.relative_error:.4g}"
+            + (f" ± {self.standard_error:.2g}" if self.standard_error else ""),
             f"  stored numbers  {self.stored_numbers:,} ({100 * self.stored_numbers / size**2:.3g}% of the matrix's)",
         ]
+        if self.is_appendable:
+            lines.append(f"  appendable      with a sketch of {format_bytes(self.sketch_bytes)}")
         if self.labels is not None:
             shown = ", ".join(repr(label) for label in self.labels[:4].tolist())
             lines.append(f"  labels          {shown}{', …' if size > 4 else ''}")
@@ -244,8 +276,6 @@ class Factorization(MultiresolutionOperator):
 
     def to_contents(self) -> Contents:
         """The arrays and attributes that a store holds."""
-        from distmmf.store import Contents
-
         arrays = {name: (dims, getattr(self, name)) for name, dims in DIMENSIONS.items()}
         attrs = {**self.info, **self.summary()}
         if self.labels is not None:
@@ -257,7 +287,10 @@ class Factorization(MultiresolutionOperator):
         for name, values in self.extras.items():
             stored = EXTRA_PREFIX + name
             arrays[stored] = (tuple(f"{stored}_{axis}" for axis in range(values.ndim)), values)
-        return Contents(arrays, attrs)
+        lazy: dict[str, tuple[tuple[str, ...], LazyArray]] = {
+            name: ((f"{name}_row", f"{name}_column"), array) for name, array in self.lazy.items()
+        }
+        return Contents(arrays, attrs, lazy)
 
     @classmethod
     def from_contents(cls, contents: Contents) -> Factorization:
@@ -279,6 +312,7 @@ class Factorization(MultiresolutionOperator):
                     for name, values in arrays.items()
                     if name.startswith(EXTRA_PREFIX)
                 },
+                lazy={name: array for name, (_, array) in contents.lazy.items()},
             )
             result._validate_values()
         except (KeyError, TypeError, ValueError) as error:
@@ -297,8 +331,6 @@ class Factorization(MultiresolutionOperator):
 
     def save(self, store: str | PathLike[str], overwrite: bool = False) -> None:
         """Write a versioned, checksummed Zarr store, at a path or URL, that `distmmf.load` opens."""
-        from distmmf.store import write_store
-
         write_store(store, self.to_contents(), overwrite=overwrite)
 
 

@@ -1,1 +1,0 @@
-"""Bring a factorization up to date with a matrix that has grown."""

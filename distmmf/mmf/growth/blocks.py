@@ -1,0 +1,70 @@
+"""Parts of a grown matrix as sources, and a matrix put together from its parts."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.sparse import block_array, csr_array
+
+from distmmf.sources import Source
+from distmmf.sources.arrays import ArraySource
+from distmmf.sources.sparse import SparseSource, in_memory
+from distmmf.sources.views import View
+
+
+def window(source: Source, rows: slice, columns: slice) -> Source:
+    """A block of a prepared source. A sparse one stays sparse."""
+    if source.is_sparse:
+        return SparseSource(source.read_sparse(rows)[:, columns], source.name)
+    return _Window(source, rows, columns)
+
+
+def with_corner(strip: Source, corner: Source) -> Source:
+    """New rows with `corner` in place of their last columns."""
+    if strip.is_sparse:
+        old = in_memory(strip).matrix[:, : strip.shape[1] - corner.shape[1]]
+        return SparseSource(block_array([[old, in_memory(corner).matrix]]), strip.name)
+    return _WithCorner(strip, corner)
+
+
+def bordered(old: Source, strip: Source) -> Source:
+    """A matrix in memory with new rows below it, and their mirror image beside it."""
+    size = old.shape[0]
+    if old.is_sparse:
+        new = in_memory(strip).matrix
+        blocks = [[in_memory(old).matrix, csr_array(new[:, :size].T)], [new[:, :size], new[:, size:]]]
+        return SparseSource(block_array(blocks), strip.name)
+    entries, rows = (part.read(slice(None), slice(None)) for part in (old, strip))
+    return ArraySource(np.block([[entries, rows[:, :size].T], [rows]]), strip.name)
+
+
+class _Window(View):
+    def __init__(self, base: Source, rows: slice, columns: slice) -> None:
+        super().__init__(base, rows, columns)
+        self.shape, self._corner = (
+            (rows.stop - rows.start, columns.stop - columns.start),
+            (rows.start, columns.start),
+        )
+        self.row_labels = None if base.row_labels is None else base.row_labels[rows]
+        self.column_labels = None if base.column_labels is None else base.column_labels[columns]
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        top, left = self._corner
+        return self.base.read(
+            slice(top + rows.start, top + rows.stop), slice(left + columns.start, left + columns.stop), out
+        )
+
+
+class _WithCorner(View):
+    def __init__(self, base: Source, corner: Source) -> None:
+        super().__init__(base, "corner")
+        self._corner = corner
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        self.base.read(rows, columns, out)
+        first = self.shape[1] - self._corner.shape[1]
+        if columns.stop > first:
+            inside = slice(max(columns.start - first, 0), columns.stop - first)
+            out[:, max(first - columns.start, 0) :] = self._corner.read(rows, inside)
+        return out

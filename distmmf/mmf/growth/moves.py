@@ -1,0 +1,176 @@
+"""Choose how new rows are taken in: by the cheap move while that keeps the quality, and else by a search."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+
+from distmmf.errors import InputError
+from distmmf.jobs.job import Job
+from distmmf.mmf.engine.active import Active
+from distmmf.mmf.engine.estimates import with_held_out_error
+from distmmf.mmf.engine.insertion import insert_rows
+from distmmf.mmf.engine.options import Options
+from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS
+from distmmf.mmf.engine.search import NARROW, SearchRule
+from distmmf.mmf.engine.sketch import Sketch
+from distmmf.mmf.engine.sketched import sketched
+from distmmf.mmf.growth.cheap_move import open_levels
+from distmmf.mmf.record import search_figures
+from distmmf.mmf.refinement import measured, refine, refine_from_sketch
+from distmmf.mmf.result.factorization import Factorization
+from distmmf.sources import Source
+from distmmf.sources.arrays import ArraySource
+
+logger = logging.getLogger("distmmf")
+
+ALLOWED_DRIFT = 0.03
+"""The cheap move may leave an error this far above what a search is expected to reach."""
+MOST_GROWTH = 1.125
+"""Once the matrix has grown by this factor, its last search no longer tells what a search would reach."""
+ALLOWED_CORE_GROWTH = 1.05
+MOST_UNCERTAINTY = 0.01
+"""An error whose standard error is a larger share of it is measured, if the matrix is at hand."""
+FITTED_TRUNK = SEARCH_COLUMNS // 2
+"""The sketch can give the entries of a block of so many rows."""
+REFIT_STEPS = 24
+"""More than a first search takes, to make up for the noise in a trunk that comes from the sketch."""
+ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class Grown:
+    """What is known of the grown matrix."""
+
+    size: int
+    sketch: Sketch | None
+    """A large sparse matrix has none."""
+    values: np.ndarray | None
+    """The sketch's, if the driver can hold them."""
+    source: Source | None
+    """The matrix, prepared and symmetric, if it is at hand."""
+    exact: Active | None
+    """The matrix for a search, if the result keeps its entries."""
+    exponent: int
+
+
+def take_new_rows(
+    f: Factorization, grown: Grown, options: Options, job: Job
+) -> tuple[Factorization, str | None]:
+    """The grown matrix's factorization, and why its levels were searched again, if they were."""
+    searched = f.info["last_search"] if f.info.get("found_core_size") == f.core_size else search_figures(f)
+    reason = _obstacle(f, grown, options, searched)
+    if reason is None:
+        result = _cheap_move(f, grown, options, job)
+        if (reason := _loss_of_quality(result, searched, options)) is None:
+            return result.replace(info={**result.info, "last_search": searched}), None
+    logger.info("Searching again, because %s", reason)
+    result = _thorough_move(f, grown, options, job)
+    return result.replace(info={**result.info, "last_search": search_figures(result)}), reason
+
+
+def _obstacle(f: Factorization, grown: Grown, options: Options, searched: dict[str, float]) -> str | None:
+    """Why the cheap move is not worth trying."""
+    if grown.sketch is None:
+        return "a sparse matrix is searched from its entries"
+    if grown.size > MOST_GROWTH * searched["size"]:
+        return f"the matrix has grown by {grown.size / searched['size'] - 1:.0%} since the last search"
+    if options.tolerance is None and options.least_core(grown.size) != f.core_size:
+        return "the core grows with so small a matrix"
+    if grown.values is None:
+        return "the sketch is too large for the driver's memory"
+    if grown.source is None and f.shape[0] - f.fine_levels > FITTED_TRUNK:
+        return "the trunk is too large to be refitted from the sketch"
+    return None
+
+
+def _cheap_move(f: Factorization, grown: Grown, options: Options, job: Job) -> Factorization:
+    assert grown.sketch is not None
+    assert grown.values is not None
+    held = replace(grown.sketch, values=ArraySource(grown.values, "the sketch"))
+    needs_entries = _needs_entries(f.shape[0] - f.fine_levels, grown)
+    result = open_levels(f, held, grown.values, job, 0 if needs_entries else REFIT_STEPS)
+    if options.refine:
+        result = refine_from_sketch(result, held, job, 1)
+    if needs_entries:
+        assert grown.source is not None
+        # A trunk that the sketch could not give starts again from its standing rotations.
+        result = result.replace(
+            rotations=np.concatenate([result.rotations[: result.fine_levels], f.rotations[f.fine_levels :]])
+        )
+        result = measured(result, grown.source, job, grown.exponent, REFIT_STEPS)
+        return _within_tolerance(result, options)
+    return _estimated(result, replace(grown, sketch=held), options, job)
+
+
+def _thorough_move(f: Factorization, grown: Grown, options: Options, job: Job) -> Factorization:
+    """Let challengers knock out the standing tuples, branch by branch on the workers."""
+    rule = SearchRule(options.order, 0, np.array(f.tuples)).with_siblings(f.info.get("siblings", NARROW))
+    core_size = options.least_core(grown.size) if options.tolerance is None else f.core_size // 2
+    if grown.sketch is not None and not _needs_entries(options.trunk_size(grown.size), grown):
+        if core_size <= FITTED_TRUNK:
+            unmeasured = _SketchOptions(options.order, max(core_size, 1), seed=options.seed)
+            result = insert_rows(sketched(grown.sketch), rule, job, unmeasured, grown.exponent, REFIT_STEPS)
+            result = refine_from_sketch(result, grown.sketch, job, options.refine)
+            result = _estimated(result, grown, options, job)
+            if options.tolerance is None or result.relative_error <= options.tolerance:
+                return result
+        if grown.source is None:
+            raise InputError(
+                f"This factorization needs a core of more than {FITTED_TRUNK} rows, which its sketch alone cannot "
+                "give. Pass the whole grown matrix in place of its new rows."
+            )
+    assert grown.source is not None
+    active = grown.exact or sketched(grown.sketch, grown.source)  # type: ignore[arg-type]
+    result = insert_rows(active, rule, job, options, grown.exponent, REFIT_STEPS)
+    return refine(result, grown.source, None if grown.exact else grown.sketch, job, options.refine)
+
+
+class _SketchOptions(Options):
+    def trunk_size(self, size: int) -> int:
+        return min(super().trunk_size(size), FITTED_TRUNK)
+
+
+def _needs_entries(trunk_size: int, grown: Grown) -> bool:
+    """Whether `H` is to come from the matrix: the result keeps its entries, or the sketch cannot give its trunk."""
+    return grown.exact is not None or (grown.source is not None and trunk_size > FITTED_TRUNK)
+
+
+def _estimated(f: Factorization, grown: Grown, options: Options, job: Job) -> Factorization:
+    """With its error from the held-out columns, or measured if they leave it uncertain."""
+    assert grown.sketch is not None
+    with job.runner.on_driver():
+        f = with_held_out_error(f, grown.sketch, job)
+        while (shorter := _within_tolerance(f, options)) is not f:
+            f = with_held_out_error(shorter, grown.sketch, job)
+    if grown.source is not None and f.standard_error > MOST_UNCERTAINTY * max(f.relative_error, ROUNDING):
+        f = _within_tolerance(measured(f, grown.source, job, grown.exponent, REFIT_STEPS), options)
+    return f
+
+
+def _within_tolerance(f: Factorization, options: Options) -> Factorization:
+    """Give up as many of the trunk's levels as the tolerance demands, with room for the error's uncertainty."""
+    if options.tolerance is None:
+        return f
+    allowed = max(options.tolerance - 2 * f.standard_error, 0)
+    levels = int(np.searchsorted(np.cumsum(f.level_errors), allowed**2, "right"))
+    return f.truncate(f.shape[0] - max(levels, f.fine_levels))
+
+
+def _loss_of_quality(f: Factorization, searched: dict[str, float], options: Options) -> str | None:
+    """Why a search would do clearly better than the cheap move has. `searched` holds the last one's figures."""
+    if options.tolerance is not None:
+        if f.relative_error > options.tolerance:
+            return "the standing levels would exceed the tolerance"
+        if f.core_size > ceil(ALLOWED_CORE_GROWTH * searched["core_size"]):
+            return f"the core would grow from {searched['core_size']:,} to {f.core_size:,} rows"
+        return None
+    # Errors grow with the norm, but no faster than the rows: a few heavy new rows would go to the core.
+    growth = f.shape[0] / searched["size"]
+    expected = searched["relative_error"] * min(1, growth * searched["norm"] / (f.norm or 1))
+    if f.relative_error <= max(expected * (1 + ALLOWED_DRIFT), ROUNDING):
+        return None
+    return f"the standing levels would leave an error of {f.relative_error:.3g}, which a search may well beat"

@@ -1,0 +1,177 @@
+"""Refinement: refit every rotation of a finished factorization, with its tuples fixed."""
+
+from __future__ import annotations
+
+import logging
+from functools import partial
+
+import numpy as np
+
+from distmmf.jobs.job import Job
+from distmmf.kernels.search.greedy import Levels
+from distmmf.linalg.streaming import as_one_step
+from distmmf.mmf.engine.estimates import fit_block, shared_out
+from distmmf.mmf.engine.held import HELD_SIZE
+from distmmf.mmf.engine.measure import measure
+from distmmf.mmf.engine.options import STEPS_PER_SWEEP, Options
+from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS, SEARCHED, random_rows
+from distmmf.mmf.engine.scaling import safe_exponent
+from distmmf.mmf.engine.sketch import Sketch
+from distmmf.mmf.engine.trunk import assemble, refit
+from distmmf.mmf.refine.descent import Descent, Objective, exact_objective, working_dtype
+from distmmf.mmf.refine.residual import Basis, kept_part, missed_by_row, pass_under, tile_bytes, unit_scale
+from distmmf.mmf.refine.sketched import SketchObjective
+from distmmf.mmf.result.factorization import Factorization
+from distmmf.runtime import require_memory
+from distmmf.runtime.memory import machine_memory, panel_budget
+from distmmf.sources import Source
+
+logger = logging.getLogger("distmmf")
+
+TRUNK_STEPS_PER_SWEEP = 32
+"""The trunk's matrix is at hand, so its steps are cheap. They are taken before the sweeps, and again after them."""
+DRIVER_COPIES = 4
+"""The curvature and the history of steps take this many times what a tile does."""
+NEGLIGIBLE_ERROR = 1e-12
+"""An error this small is rounding, which no rotation can lower."""
+
+
+def require_room_to_refine(matrix: Source, options: Options, memory: int) -> None:
+    """Refuse, before the search, a refinement that the tasks or the driver could not hold."""
+    size, remedy = matrix.shape[0], "lower the order, do without refinement, or provide more memory"
+    what, on_driver = (
+        f"Refining {size:,} rows at order {options.order}",
+        DRIVER_COPIES * tile_bytes(size, options.order, 0),
+    )
+    if matrix.is_sparse or size <= HELD_SIZE:
+        require_memory(
+            tile_bytes(size, options.order, options.trunk_size(size)), panel_budget(memory), what, remedy
+        )
+    else:
+        on_driver += size * SEARCH_COLUMNS * matrix.dtype.itemsize
+    require_memory(on_driver, machine_memory(), what, remedy)
+
+
+def refine(f: Factorization, source: Source, sketch: Sketch | None, job: Job, sweeps: int) -> Factorization:
+    """The factorization of a prepared symmetric source after so many sweeps. Its error is exact, and never higher.
+
+    With a `sketch` the steps read no entry, and one pass measures the outcome.
+    """
+    if not _can_gain(f, sweeps):
+        return f
+    steps = sweeps * TRUNK_STEPS_PER_SWEEP
+    start = _with_refitted_trunk(f, steps, job)
+    if not f.fine_levels:
+        refined = _with_refitted_trunk(start, steps, job)
+    elif sketch is None:
+        refined = _refine_exactly(start, source, job, sweeps)
+    else:
+        with job.runner.on_driver():
+            rotations = _descend(start, _sketch_objective(start, sketch, job), job, sweeps)
+        refined = measured(start.replace(rotations=rotations), source, job, sketch.exponent, steps)
+    return min((f, start, refined), key=lambda result: result.relative_error)
+
+
+def refine_from_sketch(f: Factorization, sketch: Sketch, job: Job, sweeps: int) -> Factorization:
+    """`refine` where the matrix is not at hand. The levels' errors are left to be estimated."""
+    if not _can_gain(f, sweeps):
+        return f
+    objective = _sketch_objective(f, sketch, job)
+    with job.runner.on_driver():
+        rotations = _descend(f, objective, job, sweeps)
+    fine = _fine_levels(f)._replace(rotations=rotations[: f.fine_levels])
+    diagonal, y, w = objective.after_levels(fine.tuples, fine.rotations, f.active_rows(f.fine_levels))
+    fine, squared_norm = fine._replace(diagonal=diagonal), sketch.survey.squares.sum()
+    fine = fine._replace(errors=fine.errors * squared_norm)
+    return with_trunk(f.replace(rotations=rotations), fine, fit_block(y, w), squared_norm, sketch.exponent, 0)
+
+
+def measured(f: Factorization, source: Source, job: Job, exponent: int, refit_steps: int) -> Factorization:
+    """With an exact `H` and error, from one pass over a prepared symmetric source, and with its trunk refitted."""
+    fine = _fine_levels(f)
+    exact = measure(source, fine.tuples, fine.rotations, job, exponent)
+    fine = fine._replace(diagonal=exact.diagonal, errors=shared_out(exact.squared_error, fine.errors))
+    return with_trunk(f, fine, exact.block, np.ldexp(f.norm, -exponent) ** 2, exponent, refit_steps)
+
+
+def with_trunk(
+    f: Factorization, fine: Levels, matrix: np.ndarray, squared_norm: float, exponent: int, steps: int
+) -> Factorization:
+    """Other fine levels, which leave the trunk `matrix`, and then `f`'s last levels after so many steps on that.
+
+    The levels, the matrix and its norm are divided by 2 to the power `exponent`.
+    """
+    rows, last = f.active_rows(f.fine_levels), slice(f.fine_levels, None)
+    tuples = np.where(f.tuples[last] < 0, -1, np.searchsorted(rows, f.tuples[last]))
+    standing = Levels(
+        tuples, np.array(f.rotations[last]), f.wavelet_diagonal[last], f.level_errors[last] * squared_norm
+    )
+    levels, core = refit(matrix, standing, steps)
+    return assemble(
+        Levels.joined([fine, levels.renumbered(rows)]), rows, matrix, core, squared_norm, exponent
+    )
+
+
+def _can_gain(f: Factorization, sweeps: int) -> bool:
+    return bool(sweeps and f.levels and f.relative_error >= NEGLIGIBLE_ERROR)
+
+
+def _fine_levels(f: Factorization) -> Levels:
+    parts = f.tuples, f.rotations, f.wavelet_diagonal, f.level_errors
+    return Levels(*(np.array(part[: f.fine_levels]) for part in parts))
+
+
+def _with_refitted_trunk(f: Factorization, steps: int, job: Job) -> Factorization:
+    """The trunk's levels change only their own errors, so their steps need no pass over the matrix."""
+    if f.trunk is None:
+        return f
+    exponent, fine = safe_exponent(f.norm, np.dtype(np.float32)), _fine_levels(f)
+    squared_norm = np.ldexp(f.norm, -exponent) ** 2
+    fine = fine._replace(diagonal=np.ldexp(fine.diagonal, -exponent), errors=fine.errors * squared_norm)
+    with job.runner.timed("Refining the trunk"):
+        return with_trunk(f, fine, np.ldexp(f.trunk.matrix, -exponent), squared_norm, exponent, steps)
+
+
+def _sketch_objective(f: Factorization, sketch: Sketch, job: Job) -> SketchObjective:
+    diagonal = np.zeros(f.shape[0])
+    diagonal[f.tuples[:, 0]] = np.ldexp(f.wavelet_diagonal, -sketch.exponent)
+    dtype = working_dtype(f.relative_error)
+    random = random_rows(sketch.seed, slice(0, f.shape[0]))[:, SEARCHED]
+    core = np.ldexp(f.core, -sketch.exponent)
+    return SketchObjective(sketch.values, random, np.array(f.tuples), diagonal, core, dtype, job.runner)
+
+
+def _descend(f: Factorization, objective: Objective, job: Job, sweeps: int) -> np.ndarray:
+    """Turn all levels together, with a checkpoint after each sweep."""
+    descent = Descent(np.array(f.tuples), f.shape[0], objective)
+    state = job.checkpoint("refine-start", partial(descent.start, np.array(f.rotations)))
+    first_error = state["error"][0]
+    for sweep in range(1, sweeps + 1):
+        before = state
+        with as_one_step("Refining"):
+            state = job.checkpoint(f"refine-{sweep}", partial(descent.advance, before, STEPS_PER_SWEEP))
+        error = f.relative_error * np.sqrt(state["error"][0] / first_error)
+        logger.info("Sweep %d of %d: relative error about %.4g", sweep, sweeps, error)
+        if np.array_equal(state["rotations"], before["rotations"]):
+            break
+    return state["rotations"]
+
+
+def _refine_exactly(f: Factorization, source: Source, job: Job, sweeps: int) -> Factorization:
+    """A small or sparse matrix is its own sketch. Its columns go through only the levels that they reach."""
+    size, scale, fine = f.shape[0], unit_scale(f.norm), _fine_levels(f)
+    over_matrix = pass_under(f, source, job, size - f.fine_levels)
+    basis = Basis(np.array(f.tuples), f.rotations.astype(working_dtype(f.relative_error)), size, scale)
+    rotations = _descend(f, exact_objective(basis, over_matrix), job, sweeps)
+
+    basis = Basis(fine.tuples, rotations[: f.fine_levels], size, scale)
+    diagonal, block = over_matrix("Measuring", kept_part, basis)
+    squares = over_matrix("Measuring", missed_by_row, basis, diagonal, block, False)[0]
+    wavelets = fine.tuples[:, 0]
+    fine = Levels(
+        fine.tuples, basis.rotations, diagonal[wavelets], shared_out(squares.sum(), squares[wavelets])
+    )
+    exponent, steps = -int(np.log2(scale)), sweeps * TRUNK_STEPS_PER_SWEEP
+    return with_trunk(
+        f.replace(rotations=rotations), fine, (block + block.T) / 2, (f.norm * scale) ** 2, exponent, steps
+    )
