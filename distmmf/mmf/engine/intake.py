@@ -15,7 +15,7 @@ from distmmf.jobs.scratch import DamagedScratchError
 from distmmf.mmf.engine.active import Active
 from distmmf.mmf.engine.dense import read_dense
 from distmmf.mmf.engine.options import Options
-from distmmf.mmf.engine.plan import nonzeros_if_sparse, plan_matrix
+from distmmf.mmf.engine.plan import Plan, nonzeros_if_sparse, plan_matrix
 from distmmf.mmf.engine.scaling import safe_exponent, scaled
 from distmmf.mmf.engine.sketch import Sketch, sketch_matrix
 from distmmf.mmf.engine.sketched import SketchedMatrix
@@ -85,7 +85,7 @@ def _read_sparse(
     source: Source, job: Job, options: Options, exponent: int, sample: np.ndarray
 ) -> tuple[Active, list[Arrays]]:
     size, nonzeros = source.shape[0], nonzeros_if_sparse(source) or 0
-    panel_bytes = plan_matrix(source, options, _first_memory(job)).panel_bytes
+    panel_bytes = _first_plan(source, job, options).panel_bytes
     runs, readable = (
         spans(size, -(-size // task_count(size, nonzeros, options.order, panel_bytes))),
         scaled(source, exponent),
@@ -100,9 +100,10 @@ def _survey_run(run: slice, source: Source, sample: np.ndarray, seed: int) -> Ar
     return sum_sparse_rows(source.read_sparse(run), run, sample, seed)
 
 
-def _first_memory(job: Job) -> int:
-    """The memory per task that the job began with. The sparse route's checkpoints are cut to that measure."""
+def _first_plan(source: Source, job: Job, options: Options) -> Plan:
+    """The plan that the job began with, as the sparse route's checkpoints are cut to it, unless it no longer fits."""
     memory = int(job.checkpoint("memory", lambda: {"bytes": np.array(job.runner.memory)})["bytes"])
-    if memory > 1.1 * job.runner.memory:
+    plan = plan_matrix(source, options, memory)
+    if plan.task_bytes > 1.1 * job.runner.memory:
         raise DamagedScratchError("the checkpoints were made for workers with more memory")
-    return memory
+    return plan
