@@ -19,7 +19,7 @@ from distmmf.answers.multiresolution import Multiresolution
 from distmmf.errors import InputError
 from distmmf.linalg.low_rank import Spikes
 from distmmf.linalg.neighbours import NEIGHBOURS, Neighbourhoods, neighbourhood_bytes
-from distmmf.linalg.products import ENTRY_COST, FLOP_COST
+from distmmf.linalg.products import FLOP_COST
 from distmmf.linalg.whitening import Band, DenseCholesky, Diagonal, Whitening, WithLowRank
 from distmmf.mmf.engine.options import Options
 from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS
@@ -88,7 +88,7 @@ class Ladder:
         `begin` gets the approximations built so far, the most promising first.
         """
         matrix, attempt = self._matrix, None
-        step_cost = repeats * (matrix.multiply.cost(vectors) + _STEP_COST * vectors * matrix.size)
+        step_cost = repeats * self._step_cost(vectors)
         candidates: list[Whitening] = [Diagonal(self._sizes, "diagonal")]
         # A rival is nearly free where reading the matrix is most of a step's cost.
         plain = [Diagonal(np.full(matrix.size, self._sizes.mean()), "none")] if np.ptp(self._sizes) else []
@@ -118,14 +118,17 @@ class Ladder:
             return self._band.cholesky(self._shift) if self._band.nbytes <= self._most_bytes else None
         return self._dense_cholesky() if self._matrix.is_small else None
 
+    def _step_cost(self, vectors: int) -> float:
+        return self._matrix.multiply.cost(vectors) + _STEP_COST * vectors * self._matrix.size
+
     def _rungs(self) -> Iterator[Rung]:
         matrix, size = self._matrix, self._matrix.size
         if width := matrix.thin_width:
             yield Rung(size * width * (2 * FLOP_COST * width + 5), self._woodbury)
             return
         if matrix.source.is_sparse:
-            # Even learning the width of the band costs as much as some dozens of steps.
-            yield Rung(50 * matrix.multiply.cost(1), list)
+            # Even learning the width of the band can cost as much as a hundred steps with one vector.
+            yield Rung(150 * self._step_cost(1), list)
             if self._band.nbytes <= self._most_bytes:
                 yield Rung(self._band.cost, partial(self._exactly, self.exact))
             yield Rung(_MMF_COST * size, self._mmf)
@@ -134,9 +137,7 @@ class Ladder:
 
     def _dense_rungs(self) -> Iterator[Rung]:
         matrix, size = self._matrix, self._matrix.size
-        factor = matrix.source.factor()
-        reading = size**2 * (ENTRY_COST + (FLOP_COST * 2 * factor.shape[1] if factor else 0))
-        rungs = []
+        reading, rungs = matrix.multiply.reading_cost(), []
         if size > self._options.least_core(size):
             rungs.append(Rung(2 * reading + _NEIGHBOURS_COST * size, self._neighbours))
             if rank := self._rank:

@@ -12,7 +12,7 @@ from distmmf.errors import InputError
 from distmmf.jobs.job import Job
 from distmmf.jobs.records import Arrays
 from distmmf.linalg.low_rank import LowRank, nystrom
-from distmmf.linalg.products import DRIVER_ENTRIES, Multiplier, row_strips
+from distmmf.linalg.products import Multiplier, row_strips
 from distmmf.mmf.engine.intake import SUSPICION, Intake, take_in
 from distmmf.mmf.engine.options import Options
 from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS, random_rows
@@ -43,7 +43,7 @@ class Matrix:
         self.source, self.job, self.seed, self.size = source, job, seed, source.shape[0]
         self.multiply = Multiplier(source, job)
         self.memory = driver_memory(job) // 4
-        self.is_small = self.size**2 <= DRIVER_ENTRIES
+        self.is_small = self.multiply.is_small
         self._intake: Intake | None = None
 
     @classmethod

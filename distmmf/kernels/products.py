@@ -8,13 +8,14 @@ _CACHED_NUMBERS = 2**15
 
 
 @kernel
-def add_products(tile: np.ndarray, x: np.ndarray, left: int, out: np.ndarray) -> None:
-    """`out += x[:, left : left + w] @ tile.T` in float64, for `tile` (h, w), `x` (n, m) and `out` (n, h).
+def tile_products(tile: np.ndarray, x: np.ndarray, left: int) -> np.ndarray:
+    """`x[:, left : left + w] @ tile.T` in float64, for `tile` (h, w) and `x` (n, m).
 
     Four rows meet three vectors at a time, so that each number loaded is used several times. At the edges the
     last row or vector stands in for those that are missing.
     """
     height, width = tile.shape
+    out = np.zeros((len(x), height))
     # The vectors' parts stay in cache while all the rows go by.
     run = max(1024, _CACHED_NUMBERS // max(1, len(x)))
     for start in range(0, width, run):
@@ -37,3 +38,4 @@ def add_products(tile: np.ndarray, x: np.ndarray, left: int, out: np.ndarray) ->
                 for vector in range(min(3, len(x) - first)):
                     for row in range(min(4, height - top)):
                         out[first + vector, top + row] += sums[vector][row]
+    return out

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
-from distmmf.kernels.products import add_products
+from distmmf.kernels.products import tile_products
 from distmmf.linalg.linear_solver import Product
 from distmmf.runtime import workspace
 from distmmf.sources import Source, describe_entry
@@ -19,21 +20,24 @@ from distmmf.sources.passes import Strip, StripPasses
 from distmmf.sources.protocol import spans
 from distmmf.sources.sparse import SparseRows, in_memory
 from distmmf.sources.staging import BLOCK_BYTES, copy_to_scratch, preferred_width
-from distmmf.sources.views import Transposed
+from distmmf.sources.views import Transposed, transpose_into
 
 # Up to these sizes, a product on the driver takes less time than a round trip to the workers.
-DRIVER_ENTRIES = 2**22
+_DRIVER_ENTRIES = 2**22
 _DRIVER_NONZEROS = 2**24
 _HELD_BYTES = 2**30
 _TALLEST_CHUNK = 4096
 _MOST_VECTORS_WITHOUT_BLAS = 64
 _CONVERTED_ROWS = 256
-# Most chunks then make a tile by themselves, and are read in place.
-_TILE_BYTES = 2**21
+_WIDE_CHUNK = 256
+
+# Reading one triangle returns each row once for every band. That suits only a few workers and vectors.
+_BANDS, _MOST_SLOTS_TO_MIRROR, _MOST_VECTORS_TO_MIRROR = 8, 16, 128
 
 # Rough nanoseconds of one core. Only their ratios matter, and no clock is read, so that runs repeat exactly.
 FLOP_COST = 0.012
-ENTRY_COST = 0.3
+_HELD_ENTRY_COST, _COPIED_ENTRY_COST, _COMPUTED_ENTRY_COST = 0.2, 0.3, 1.0
+_OPERATOR_ROW_COST = 30
 _NONZERO_COST = 0.7
 
 
@@ -46,12 +50,14 @@ class Multiplier:
     ----------
     passes : int
         How often it has been called.
+    is_small : bool
+        Whether the matrix is simply kept on the driver.
     """
 
     def __init__(self, source: Source, job: Job, label: str = "Multiplying", repeats: bool = True) -> None:
         """Unless it `repeats`, nothing is copied for the sake of later products."""
         self._source, self._job, self._label, self._repeats = source, job, label, repeats
-        self.passes = 0
+        self.passes, self.is_small = 0, source.shape[0] * source.shape[1] <= _DRIVER_ENTRIES
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         self.passes += 1
@@ -61,27 +67,46 @@ class Multiplier:
         """What a product with this many vectors costs."""
         source = self._source
         if source.operator is not None:
-            return vectors * ENTRY_COST * source.nbytes
+            return vectors * _OPERATOR_ROW_COST * source.shape[0]
         if isinstance(source, SparseRows):
             return vectors * _NONZERO_COST * source.nnz
-        entries = source.shape[0] * source.shape[1]
-        if (factor := source.factor()) is not None and entries > DRIVER_ENTRIES:
-            entries = 2 * factor.shape[0] * factor.shape[1]
-        return entries * (ENTRY_COST + 2 * FLOP_COST * vectors)
+        if (factor := self._factor) is not None:
+            return 2 * factor.cost(vectors)
+        return self.reading_cost() + 2 * FLOP_COST * vectors * source.shape[0] * source.shape[1]
+
+    def reading_cost(self) -> float:
+        """What it costs to read each entry of a dense source once."""
+        source = self._source
+        if _array_of(source) is not None or self._is_held:
+            each = _HELD_ENTRY_COST
+        elif (factor := source.factor()) is not None:
+            each = 2 * FLOP_COST * factor.shape[1]
+        else:
+            each = _COPIED_ENTRY_COST if source.reads_part_of_a_chunk else _COMPUTED_ENTRY_COST
+        return each * source.shape[0] * source.shape[1]
+
+    @cached_property
+    def _factor(self) -> Multiplier | None:
+        factor = None if self.is_small else self._source.factor()
+        return None if factor is None else Multiplier(factor, self._job, self._label, self._repeats)
+
+    @cached_property
+    def _is_held(self) -> bool:
+        """Whether to keep a copy in memory. Fresh memory costs more than rereading a plain local file."""
+        source, runner = self._source, self._job.runner
+        is_cheap_to_read = source.reads_part_of_a_chunk or _array_of(source) is not None
+        fits = runner.in_process and source.nbytes <= min(_HELD_BYTES, runner.memory // 4)
+        return self.is_small or (self._repeats and fits and not is_cheap_to_read and source.factor() is None)
 
     @cached_property
     def readable(self) -> Source:
         """The source in the form that is cheapest to read again and again."""
-        source, runner = self._source, self._job.runner
+        source = self._source
         if isinstance(source, SparseRows):
             return in_memory(source) if source.nnz <= _DRIVER_NONZEROS else source
-        is_small = source.shape[0] * source.shape[1] <= DRIVER_ENTRIES
-        is_cheap_to_read = source.reads_part_of_a_chunk or _array_of(source) is not None
-        if not is_small and (is_cheap_to_read or not self._repeats):
-            return source
-        if is_small or (runner.in_process and source.nbytes <= min(_HELD_BYTES, runner.memory // 4)):
-            return _held(source, self._job, is_small)
-        if source.chunks[0] > _TALLEST_CHUNK:
+        if self._is_held:
+            return _held(source, self._job, self.is_small)
+        if self._repeats and source.chunks[0] > _TALLEST_CHUNK and not source.reads_part_of_a_chunk:
             self._job.require_scratch(source.nbytes)
             return copy_to_scratch(source, self._job)
         return source
@@ -91,9 +116,7 @@ class Multiplier:
         source, job = self._source, self._job
         if (operator := source.operator) is not None:
             return lambda x: (operator @ x.T).T
-        is_small = source.shape[0] * source.shape[1] <= DRIVER_ENTRIES
-        if (factor := source.factor()) is not None and not is_small:
-            outer = Multiplier(factor, job, self._label, self._repeats)
+        if (outer := self._factor) is not None:
             inner = Multiplier(Transposed(outer.readable), job, self._label, self._repeats)
             return lambda x: outer(inner(x))
         source = self.readable
@@ -101,12 +124,21 @@ class Multiplier:
             matrix = in_memory(source).matrix
             _require_finite(source, matrix, 0, 0)
             return lambda x: (matrix @ x[0])[None] if len(x) == 1 else (matrix @ x.T).T
-        if is_small:
+        if self.is_small and not source.is_sparse:
             array = source.read(slice(None), slice(None)).astype(np.float64, copy=False)
             _require_finite(source, array, 0, 0)
             return lambda x: x @ array.T
         passes = row_strips(source, job)
-        return lambda x: np.hstack(passes.map(self._label, _multiply_strip, np.ascontiguousarray(x)))
+        has_tiles = not source.is_sparse and _array_of(source) is None and max(source.chunks) <= passes.length
+        may_mirror = source.is_symmetric and has_tiles and job.runner.slots <= _MOST_SLOTS_TO_MIRROR
+
+        def multiply(x: np.ndarray) -> np.ndarray:
+            x = np.ascontiguousarray(x)
+            if may_mirror and len(x) <= _MOST_VECTORS_TO_MIRROR:
+                return _multiply_by_triangle(passes, self._label, x)
+            return np.hstack(passes.map(self._label, _multiply_strip, x))
+
+        return multiply
 
 
 def row_strips(source: Source, job: Job) -> StripPasses:
@@ -122,7 +154,8 @@ def tiles_of(strip: Strip, start: int = 0, stop: int | None = None) -> Iterator[
     array = _array_of(strip.source)
     if array is not None and start == 0 and stop is None:
         return iter([(slice(0, array.shape[1]), array[strip.span])])
-    return strip.tiles(start, stop, _TILE_BYTES)
+    # A chunk that makes a tile by itself is read in place.
+    return strip.tiles(start, stop, 0) if strip.source.chunks[1] >= _WIDE_CHUNK else strip.tiles(start, stop)
 
 
 def _array_of(source: Source) -> np.ndarray | None:
@@ -158,16 +191,49 @@ def _multiply_strip(strip: Strip, x: np.ndarray) -> np.ndarray:
         return (rows @ x.T).T
     product = np.zeros((len(x), strip.span.stop - top))
     for part, tile in tiles_of(strip):
-        with np.errstate(invalid="ignore"):
-            _add_products(tile, x, part.start, product)
-        if not np.isfinite(product).all():
-            _require_finite(source, tile, top, part.start)
+        _add_checked(source, tile, top, part.start, x, product)
     return product
+
+
+def _multiply_by_triangle(passes: StripPasses, label: str, x: np.ndarray) -> np.ndarray:
+    """Read only the lower triangle. A task takes a pair of bands, and returns the rows of those two."""
+    strips, product = passes.spans, np.zeros_like(x)
+    bands = [strips[group] for group in spans(len(strips), -(-len(strips) // _BANDS))]
+    # The pairs on the diagonal are half the work, so they come last and fill the gaps.
+    pairs = [*combinations(bands[::-1], 2), *zip(bands, bands, strict=True)]
+    results = passes.job.runner.map(label, _multiply_pair, pairs, passes.source, x)
+    for pair, parts in zip(pairs, results, strict=True):
+        for band, part in zip(pair, parts, strict=True):
+            product[:, band[0].start : band[-1].stop] += part
+    return product
+
+
+def _multiply_pair(pair: tuple[list[slice], list[slice]], source: Source, x: np.ndarray) -> list[np.ndarray]:
+    (top, bottom), (left, right) = ((band[0].start, band[-1].stop) for band in pair)
+    direct, mirrored = np.zeros((len(x), bottom - top)), np.zeros((len(x), right - left))
+    for rows in pair[0]:
+        strip, own = Strip(source, 0, rows), direct[:, rows.start - top : rows.stop - top]
+        for part, tile in tiles_of(strip, left, min(right, rows.start)):
+            _add_checked(source, tile, rows.start, part.start, x, own)
+            transpose_into(tile, mirror := workspace(tile.shape[::-1], tile.dtype))
+            _add_products(mirror, x, rows.start, mirrored[:, part.start - left : part.stop - left])
+        if top == left:
+            _add_checked(source, strip.read(rows), rows.start, rows.start, x, own)
+    return [direct, mirrored]
+
+
+def _add_checked(
+    source: Source, tile: np.ndarray, top: int, left: int, x: np.ndarray, product: np.ndarray
+) -> None:
+    with np.errstate(invalid="ignore"):
+        _add_products(tile, x, left, product)
+    if not np.isfinite(product).all():
+        _require_finite(source, tile, top, left)
 
 
 def _add_products(tile: np.ndarray, x: np.ndarray, left: int, product: np.ndarray) -> None:
     if len(x) <= _MOST_VECTORS_WITHOUT_BLAS:
-        add_products(tile, x, left, product)
+        product += tile_products(tile, x, left)
     elif tile.dtype == np.float64:
         product += x[:, left : left + tile.shape[1]] @ tile.T
     else:
