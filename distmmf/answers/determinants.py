@@ -187,8 +187,9 @@ class _Quadrature:
                 if extra_steps > patience or len(self._samples) + wanted > _MOST_PROBES:
                     return False
             self._state = self._state or self._begin(wanted)
+            basis = self._whitening.mark, len(self._samples), len(self._state.norms)
             self._state = run_steps(
-                self._matrix.job, self._state, self._step, partial(self._is_final, patience)
+                self._matrix.job, basis, self._state, self._step, partial(self._is_final, patience)
             )
             if self._is_singular(self._state, range(len(self._state.norms))) or len(self._state.active):
                 return False

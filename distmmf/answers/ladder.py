@@ -131,7 +131,7 @@ class Ladder:
             yield Rung(150 * self._step_cost(1), list)
             if self._band.nbytes <= self._most_bytes:
                 yield Rung(self._band.cost, partial(self._exactly, self.exact))
-            yield Rung(_MMF_COST * size, self._mmf)
+            yield self._mmf_rung(0)
         else:
             yield from self._dense_rungs()
 
@@ -148,9 +148,13 @@ class Ladder:
             exact = Rung(cost, partial(self._exactly, self._dense_cholesky))
             rungs.insert(sum(rung.cost < cost for rung in rungs), exact)
         yield from rungs
-        # Beside the neighbours an MMF seldom saves many steps, so one solve builds it only when in trouble.
-        cost = 2 * reading + size * (_MMF_COST + 2 * FLOP_COST * size * self._rank)
-        yield Rung(0, self._mmf, 12) if self._is_kept else Rung(cost, self._mmf, 100)
+        yield self._mmf_rung(2 * reading + 2 * FLOP_COST * size**2 * self._rank)
+
+    def _mmf_rung(self, reading: float) -> Rung:
+        """It has to beat the rungs below, and seldom halves their steps. So one solve builds it only when in trouble."""
+        if self._is_kept:
+            return Rung(0, self._mmf, least_patience=12)
+        return Rung(reading + _MMF_COST * self._matrix.size, self._mmf, least_patience=100)
 
     def _exactly(self, factorize: Callable[[], Whitening | None]) -> list[Whitening]:
         if (factor := factorize()) is None and self._needs_definite:
@@ -195,7 +199,7 @@ class Ladder:
             return Spikes.above(abs(found.values[-1]) if len(found.values) == self._rank else 0, found)
 
         job = self._matrix.job
-        spikes = job.checkpoint("low-rank", find, Spikes)
+        spikes = job.checkpoint(f"low-rank-{self._rank}", find, Spikes)
         if not len(spikes.signs):
             return []
         left = np.abs(self._matrix.diagonal + self._shift - spikes.diagonal())

@@ -13,6 +13,7 @@ from distmmf.jobs.job import Job
 from distmmf.jobs.records import Arrays
 from distmmf.linalg.low_rank import LowRank, nystrom
 from distmmf.linalg.products import Multiplier, row_strips
+from distmmf.linalg.streaming import as_one_step
 from distmmf.mmf.engine.intake import SUSPICION, Intake, take_in
 from distmmf.mmf.engine.options import Options
 from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS, random_rows
@@ -72,7 +73,8 @@ class Matrix:
     def _probed(self) -> Arrays:
         def probe() -> Arrays:
             probes = np.random.default_rng(0).standard_normal((_PROBES, self.size))
-            products = self.multiply(probes)
+            with as_one_step("Checking the matrix"):
+                products = self.multiply(probes)
             return {"forms": probes @ products.T, "row_norms": np.hypot.reduce(products) / _PROBES**0.5}
 
         return self.job.checkpoint("probes", probe)

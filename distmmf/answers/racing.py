@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from distmmf.answers.matrix import Matrix
+from distmmf.jobs.identity import digest_of
 from distmmf.jobs.job import Job
 from distmmf.linalg.linear_solver import Iteration, Product
 
@@ -22,13 +23,23 @@ class Inverse(Protocol):
 
     method: str
 
+    @property
+    def mark(self) -> str: ...
+
     def solve(self, x: np.ndarray) -> np.ndarray: ...
 
 
 def run_steps(
-    job: Job, iteration: Iteration, step: Callable[[Iteration], None], is_final: Callable[[Iteration], bool]
+    job: Job,
+    basis: object,
+    iteration: Iteration,
+    step: Callable[[Iteration], None],
+    is_final: Callable[[Iteration], bool],
 ) -> Iteration:
-    """Take steps until the iteration is final, with a checkpoint every few seconds."""
+    """Take steps until the iteration is final, with a checkpoint every few seconds.
+
+    A job that resumes with other memory may build other preconditioners, so checkpoints are named after their `basis`.
+    """
 
     def advance(state: Iteration) -> Iteration:
         deadline = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
@@ -37,7 +48,7 @@ def run_steps(
             step(state)
         return state
 
-    return job.iterate("steps", lambda: iteration, advance, is_final, Iteration)
+    return job.iterate(f"steps-{digest_of(basis)}", lambda: iteration, advance, is_final, Iteration)
 
 
 def is_too_slow(taken: int, patience: float, steps_left: Callable[[], float]) -> bool:
@@ -99,7 +110,8 @@ class Race:
                 or is_too_slow(taken, patience, lambda: self._steps_left(state))
             )
 
-        self._state = run_steps(self._matrix.job, self._state, self._step, is_final)
+        basis = self._b, [inverse.mark for inverse in self._inverses]
+        self._state = run_steps(self._matrix.job, basis, self._state, self._step, is_final)
         if len(self._state.active):
             return False
         if len(self._b) > 1 and (rival := self._finished_rival(self._state)) and not self._has_met_goals():

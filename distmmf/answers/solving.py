@@ -138,7 +138,9 @@ def solve(
 
 
 class _Given:
-    """A user's preconditioner."""
+    """A user's preconditioner. It is part of the job's identity, so it needs no mark of its own."""
+
+    mark = "given"
 
     def __init__(self, operator: LinearOperator) -> None:
         self._operator, self.method = operator, getattr(operator, "method", "given")

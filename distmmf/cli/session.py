@@ -11,7 +11,7 @@ import click
 from distmmf.cli.options import ClusterOptions
 
 _STARTED = time.perf_counter()
-_SMALL_INPUT_BYTES = 512 << 20
+SMALL_INPUT_BYTES = 512 << 20
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def cluster(options: ClusterOptions, input_bytes: int) -> Iterator[dict[str, Any
         log.warning("--workers has no effect with --scheduler, whose own workers do the work")
     with ExitStack() as stack:
         client = None
-        if options.scheduler or options.workers or input_bytes > _SMALL_INPUT_BYTES:
+        if options.scheduler or options.workers or input_bytes > SMALL_INPUT_BYTES:
             import dask.config
 
             from distmmf.runtime.cluster import joined_cluster, local_cluster

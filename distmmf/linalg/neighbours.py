@@ -46,12 +46,12 @@ class Neighbourhoods(NamedTuple):
         size, passes = source.shape[0], row_strips(source, job)
         turns = np.random.default_rng(seed).permutation(size).astype(np.int32)
         weights = (scale / scale.max()).astype(source.dtype)
-        parts = passes.step("neighbours", "Choosing neighbours", _choose, weights, turns, count)
+        parts = passes.step(f"neighbours-{count}", "Choosing neighbours", _choose, weights, turns, count)
         chosen = np.concatenate([part["chosen"] for part in parts])
         members = np.sort(chosen, axis=1)
         positions = (members[:, None, :] < chosen[:, :, None]).sum(axis=2, dtype=np.int32)
         blocks = np.empty((size, count + 1, count + 1), source.dtype)
-        for part in passes.step("blocks", "Reading neighbours", _gather, members):
+        for part in passes.step(f"blocks-{count}", "Reading neighbours", _gather, members):
             blocks.reshape(-1, count + 1)[part["places"]] = part["entries"]
         return cls(members, positions, blocks)
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
+from distmmf.jobs.records import Arrays
 from distmmf.kernels.products import tile_products
 from distmmf.linalg.linear_solver import Product
 from distmmf.runtime import workspace
@@ -30,6 +32,7 @@ _TALLEST_CHUNK = 4096
 _MOST_VECTORS_WITHOUT_BLAS = 64
 _CONVERTED_ROWS = 256
 _WIDE_CHUNK = 256
+_LABEL = "Multiplying"
 
 # Reading one triangle returns each row once for every band. That suits only a few workers and vectors.
 _BANDS, _MOST_SLOTS_TO_MIRROR, _MOST_VECTORS_TO_MIRROR = 8, 16, 128
@@ -54,9 +57,9 @@ class Multiplier:
         Whether the matrix is simply kept on the driver.
     """
 
-    def __init__(self, source: Source, job: Job, label: str = "Multiplying", repeats: bool = True) -> None:
-        """Unless it `repeats`, nothing is copied for the sake of later products."""
-        self._source, self._job, self._label, self._repeats = source, job, label, repeats
+    def __init__(self, source: Source, job: Job, repeats: bool = True) -> None:
+        """Unless it `repeats`, nothing is copied for the sake of later products, and each task has a checkpoint."""
+        self._source, self._job, self._repeats = source, job, repeats
         self.passes, self.is_small = 0, source.shape[0] * source.shape[1] <= _DRIVER_ENTRIES
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -88,7 +91,7 @@ class Multiplier:
     @cached_property
     def _factor(self) -> Multiplier | None:
         factor = None if self.is_small else self._source.factor()
-        return None if factor is None else Multiplier(factor, self._job, self._label, self._repeats)
+        return None if factor is None else Multiplier(factor, self._job, self._repeats)
 
     @cached_property
     def _is_held(self) -> bool:
@@ -117,7 +120,7 @@ class Multiplier:
         if (operator := source.operator) is not None:
             return lambda x: (operator @ x.T).T
         if (outer := self._factor) is not None:
-            inner = Multiplier(Transposed(outer.readable), job, self._label, self._repeats)
+            inner = Multiplier(Transposed(outer.readable), job, self._repeats)
             return lambda x: outer(inner(x))
         source = self.readable
         if isinstance(source, SparseRows) and source.nnz <= _DRIVER_NONZEROS:
@@ -135,10 +138,26 @@ class Multiplier:
         def multiply(x: np.ndarray) -> np.ndarray:
             x = np.ascontiguousarray(x)
             if may_mirror and len(x) <= _MOST_VECTORS_TO_MIRROR:
-                return _multiply_by_triangle(passes, self._label, x)
-            return np.hstack(passes.map(self._label, _multiply_strip, x))
+                return self._by_triangle(passes, x)
+            return np.hstack([part["rows"] for part in self._map(_multiply_strip, passes.spans, source, x)])
 
         return multiply
+
+    def _by_triangle(self, passes: StripPasses, x: np.ndarray) -> np.ndarray:
+        """Read only the lower triangle. A task takes a pair of bands, and returns the rows of those two."""
+        strips, product = passes.spans, np.zeros_like(x)
+        bands = [strips[group] for group in spans(len(strips), -(-len(strips) // _BANDS))]
+        # The pairs on the diagonal are half the work, so they come last and fill the gaps.
+        pairs = [*combinations(bands[::-1], 2), *zip(bands, bands, strict=True)]
+        for pair, parts in zip(pairs, self._map(_multiply_pair, pairs, passes.source, x), strict=True):
+            for band, side in zip(pair, ("direct", "mirrored"), strict=True):
+                product[:, band[0].start : band[-1].stop] += parts[side]
+        return product
+
+    def _map(self, function: Callable[..., Arrays], items: list[Any], *shared: Any) -> list[Arrays]:
+        if self._repeats:
+            return self._job.runner.map(_LABEL, function, items, *shared)
+        return self._job.step("product", _LABEL, function, items, *shared)
 
 
 def row_strips(source: Source, job: Job) -> StripPasses:
@@ -183,32 +202,19 @@ def _read_into(strip: Strip, array: np.ndarray) -> None:
     strip.source.read(strip.span, slice(None), array[strip.span])
 
 
-def _multiply_strip(strip: Strip, x: np.ndarray) -> np.ndarray:
-    source, top = strip.source, strip.span.start
+def _multiply_strip(span: slice, source: Source, x: np.ndarray) -> Arrays:
+    strip, top = Strip(source, 0, span), span.start
     if source.is_sparse:
         rows = source.read_sparse(strip.span)
         _require_finite(source, rows, top, 0)
-        return (rows @ x.T).T
+        return {"rows": (rows @ x.T).T}
     product = np.zeros((len(x), strip.span.stop - top))
     for part, tile in tiles_of(strip):
         _add_checked(source, tile, top, part.start, x, product)
-    return product
+    return {"rows": product}
 
 
-def _multiply_by_triangle(passes: StripPasses, label: str, x: np.ndarray) -> np.ndarray:
-    """Read only the lower triangle. A task takes a pair of bands, and returns the rows of those two."""
-    strips, product = passes.spans, np.zeros_like(x)
-    bands = [strips[group] for group in spans(len(strips), -(-len(strips) // _BANDS))]
-    # The pairs on the diagonal are half the work, so they come last and fill the gaps.
-    pairs = [*combinations(bands[::-1], 2), *zip(bands, bands, strict=True)]
-    results = passes.job.runner.map(label, _multiply_pair, pairs, passes.source, x)
-    for pair, parts in zip(pairs, results, strict=True):
-        for band, part in zip(pair, parts, strict=True):
-            product[:, band[0].start : band[-1].stop] += part
-    return product
-
-
-def _multiply_pair(pair: tuple[list[slice], list[slice]], source: Source, x: np.ndarray) -> list[np.ndarray]:
+def _multiply_pair(pair: tuple[list[slice], list[slice]], source: Source, x: np.ndarray) -> Arrays:
     (top, bottom), (left, right) = ((band[0].start, band[-1].stop) for band in pair)
     direct, mirrored = np.zeros((len(x), bottom - top)), np.zeros((len(x), right - left))
     for rows in pair[0]:
@@ -219,7 +225,7 @@ def _multiply_pair(pair: tuple[list[slice], list[slice]], source: Source, x: np.
             _add_products(mirror, x, rows.start, mirrored[:, part.start - left : part.stop - left])
         if top == left:
             _add_checked(source, strip.read(rows), rows.start, rows.start, x, own)
-    return [direct, mirrored]
+    return {"direct": direct, "mirrored": mirrored}
 
 
 def _add_checked(

@@ -27,6 +27,11 @@ class Whitening(ABC):
     is_exact: bool = False
     """Whether `P` is the matrix itself, but for rounding."""
 
+    @property
+    def mark(self) -> str:
+        """What tells it from other approximations of the same matrix."""
+        return f"{self.method} {self.rank} {self.logdet:.9g}"
+
     @abstractmethod
     def forward(self, x: np.ndarray) -> np.ndarray:
         """`F` times each row."""

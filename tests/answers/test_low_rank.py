@@ -3,11 +3,7 @@ import pytest
 import scipy.sparse
 
 from distmmf.linalg.low_rank import nystrom
-
-
-def with_spectrum(values):
-    vectors = np.linalg.qr(np.random.default_rng(0).normal(size=(len(values),) * 2))[0]
-    return (vectors * values) @ vectors.T
+from tests.answers.matrices import with_spectrum
 
 
 def approximate(matrix, rank, dtype=np.float64):

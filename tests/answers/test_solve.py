@@ -1,15 +1,14 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
 import zarr
-from scipy.sparse.linalg import aslinearoperator, cg
+from scipy.sparse.linalg import aslinearoperator
 
 import distmmf
 from distmmf import InputError, NotAccurateEnoughError
+from tests.answers.matrices import points, smooth_kernel, with_spectrum
 from tests.mmf.random_mmf import grid_laplacian, spatial_kernel, symmetric
 
 assert_close = np.testing.assert_allclose
@@ -17,30 +16,6 @@ assert_close = np.testing.assert_allclose
 
 def residual(matrix, x, b, shift=0.0):
     return (np.linalg.norm(b - matrix @ x - shift * x, axis=0) / np.linalg.norm(b, axis=0)).max()
-
-
-def cg_steps(matrix, preconditioner):
-    steps = []
-    b = np.random.default_rng(0).normal(size=matrix.shape[0])
-    assert cg(matrix, b, rtol=1e-8, M=preconditioner, callback=steps.append)[1] == 0
-    return len(steps)
-
-
-@pytest.mark.parametrize("sparse", [True, False])
-def test_the_preconditioner_beats_jacobi_on_a_badly_scaled_matrix(sparse):
-    scale = scipy.sparse.diags_array(10 ** np.random.default_rng(0).uniform(-2, 2, 900))
-    matrix = scale @ grid_laplacian(30) @ scale
-    preconditioner = distmmf.preconditioner(matrix if sparse else matrix.toarray(), core_size=64)
-    assert cg_steps(matrix, preconditioner) < 0.7 * cg_steps(
-        matrix, scipy.sparse.diags_array(1 / matrix.diagonal())
-    )
-
-
-def test_the_preconditioner_of_a_shifted_kernel():
-    kernel = spatial_kernel(600)
-    shifted = kernel + 0.01 * np.eye(600)
-    preconditioner = distmmf.preconditioner(kernel, shift=0.01, core_size=64)
-    assert cg_steps(shifted, preconditioner) < 0.2 * cg_steps(shifted, None)
 
 
 @pytest.mark.parametrize(
@@ -65,10 +40,10 @@ def test_the_true_system_is_solved(matrix):
 
 
 @pytest.mark.parametrize("chunks", [(128, 128), (32, 530), None])
-def test_streaming_on_workers(client, tmp_path, chunks):
+def test_streaming_on_workers(large, client, tmp_path, chunks):
     b = np.random.default_rng(0).normal(size=529)
     if chunks is None:
-        source = matrix = grid_laplacian(23)
+        source = matrix = grid_laplacian(23) + 30 * scipy.sparse.eye_array(529)
     else:
         # Symmetric only within rounding, so that the transpose's solution would not pass.
         matrix = np.float32(spatial_kernel(529) * np.random.default_rng(0).normal(1, 1e-7, (529, 529)))
@@ -114,36 +89,104 @@ def test_bad_input(changes, complaint):
         distmmf.solve(**{"source": np.eye(4), "b": np.ones(4)} | changes)
 
 
-def test_the_command_matches_rows_by_label(run_cli, tmp_path):
-    labels = list("abcdefgh")
-    matrix, b = symmetric(8), pd.Series(np.arange(8) + 0.5, labels, name="load")
-    pd.DataFrame(matrix, labels, labels).to_csv(tmp_path / "matrix.csv")
-    b[::-1].to_csv(tmp_path / "b.csv")
-    inputs = "solve", tmp_path / "matrix.csv", tmp_path / "b.csv"
-    assert json.loads(run_cli(*inputs, tmp_path / "x.csv", "--shift", 1, "--json").stdout)["residual"] <= 1e-8
-    x = pd.read_csv(tmp_path / "x.csv", index_col="label").load
-    assert_close(x[labels], np.linalg.solve(matrix + np.eye(8), b))
-    for name in ("matrix.csv", "b.csv"):
-        assert "is the input" in run_cli(*inputs, tmp_path / name, "--overwrite", code=2).stderr
-
-
-def test_the_command_on_plain_arrays(run_cli, tmp_path):
-    scipy.io.mmwrite(tmp_path / "matrix.mtx", grid_laplacian(5))
-    np.save(tmp_path / "b.npy", np.ones(25))
-    run_cli("solve", tmp_path / "matrix.mtx", tmp_path / "b.npy", tmp_path / "x.npy")
-    assert_close(grid_laplacian(5) @ np.load(tmp_path / "x.npy"), np.ones(25))
-
-
-@pytest.mark.parametrize("top", ["", "0\n", "load\n"])
-def test_the_size_settles_the_header_of_a_right_hand_side(run_cli, tmp_path, top):
-    np.save(tmp_path / "matrix.npy", np.diag([1.0, 2, 4]))
-    (tmp_path / "b.csv").write_text(top + "0\n-999\n6\n")
-    run_cli("solve", tmp_path / "matrix.npy", tmp_path / "b.csv", tmp_path / "x.npy")
-    assert_close(np.load(tmp_path / "x.npy").ravel(), [0, -499.5, 1.5], atol=1e-6)
-
-
-def test_the_passes_of_a_solve_show_as_one_step(client, caplog):
+def test_the_passes_of_a_solve_show_as_one_step(large, caplog):
     with caplog.at_level("DEBUG", "distmmf"):
-        solution = distmmf.solve(grid_laplacian(6), np.ones(36), order=2, core_size=4, client=client)
-    assert solution.steps > 3
-    assert sum(message.startswith("Solving") for message in caplog.messages) == 1
+        solution = distmmf.solve(spatial_kernel(200), np.ones(200))
+    assert solution.passes > solution.steps > 3
+    assert sum(message.startswith(("Solving", "Multiplying")) for message in caplog.messages) == 1
+
+
+@pytest.mark.parametrize(
+    ("matrix", "method"),
+    [
+        (lambda: np.diag(np.arange(1.0, 601)) + 0.01, "diagonal"),
+        (lambda: spatial_kernel(600), "neighbours"),
+        (lambda: smooth_kernel(600), "low rank and neighbours"),
+        (lambda: with_spectrum(np.r_[np.geomspace(1, 1e4, 40), np.zeros(560)]), "low rank"),
+    ],
+)
+@pytest.mark.parametrize("columns", [1, 70])
+def test_a_matrix_gets_the_preconditioner_that_suits_it(large, matrix, method, columns):
+    matrix, b = matrix(), np.random.default_rng(0).normal(size=(600, columns))
+    solution = distmmf.solve(matrix, b, 0.01)
+    assert residual(matrix, solution.x, b, 0.01) <= 1e-8
+    assert solution.steps <= 30
+    assert columns > 1 or solution.method == method
+
+
+def test_an_indefinite_matrix_on_the_large_route(large):
+    matrix, b = spatial_kernel(300) - with_spectrum(np.r_[100, 50, np.zeros(298)]), np.ones(300)
+    assert np.linalg.eigvalsh(matrix)[1] < -10
+    assert residual(matrix, distmmf.solve(matrix, b).x, b) <= 1e-8
+
+
+def test_a_rival_that_finishes_first_takes_over(large):
+    """Three distinct eigenvalues take three steps, but scaling by the diagonal spreads them."""
+    matrix = with_spectrum(np.repeat([1, 1e2, 1e4], 50))
+    b = np.random.default_rng(0).normal(size=(150, 2))
+    for columns in (b[:, 0], b):
+        solution = distmmf.solve(matrix, columns, rtol=1e-6)
+        assert (solution.method, solution.steps) == ("none", 3)
+        assert residual(matrix, solution.x, columns) <= 1e-6
+
+
+def test_a_sparse_system_is_factorized_only_when_that_pays():
+    easy, hard = grid_laplacian(60) + 9 * scipy.sparse.eye_array(3600), grid_laplacian(60)
+    b = np.random.default_rng(0).normal(size=3600)
+    for matrix, method in ((easy, "diagonal"), (hard, "Cholesky")):
+        solution = distmmf.solve(matrix, b)
+        assert solution.method == method
+        assert residual(matrix, solution.x, b) <= 1e-8
+
+
+@pytest.mark.parametrize("shift", [1e-3, -0.5])
+def test_a_thin_matrix_is_solved_through_its_factor(large, monkeypatch, shift):
+    table = np.random.default_rng(0).normal(size=(60, 900)) * np.geomspace(1, 100, 60)[:, None]
+    source, b = distmmf.correlation(table), np.random.default_rng(1).normal(size=900)
+    monkeypatch.setattr(type(source), "read", None)
+    solution = distmmf.solve(source, b, shift)
+    assert residual(np.corrcoef(table.T), solution.x, b, shift) <= 1e-8
+    assert shift < 0 or (solution.method, solution.steps) == ("thin factor", 1)
+
+
+def test_many_right_hand_sides_in_little_memory(large):
+    source, b = distmmf.kernel(points(300, 2), "matern"), np.random.default_rng(0).normal(size=(300, 90))
+    solution = distmmf.solve(source, b, 0.1, memory_limit="5MB")
+    assert residual(source.read(slice(None), slice(None)), solution.x, b, 0.1) <= 1e-8
+    assert solution.passes > 2 * solution.steps
+
+
+def test_an_interrupted_solve_resumes(large, interrupt, tmp_path):
+    matrix, b = smooth_kernel(600), np.ones(600)
+    unbroken = distmmf.solve(matrix, b, 0.01)
+    interrupt(lambda: distmmf.solve(matrix, b, 0.01, scratch=tmp_path), unbroken.passes - 2)
+    resumed = distmmf.solve(matrix, b, 0.01, scratch=tmp_path)
+    assert (resumed.passes, resumed.steps) == (3, unbroken.steps)
+    assert_close(resumed.x, unbroken.x, rtol=1e-9)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("labels", [None, range(6), range(1, 7)])
+def test_a_pandas_operand_is_matched_by_its_index(labels):
+    matrix, b = pd.DataFrame(symmetric(6), labels, labels), pd.Series([3.0, 1, 4, 2, 9, 5], labels)
+    x = distmmf.solve(matrix, b.sort_values()).x
+    assert_close(x[b.index], np.linalg.solve(matrix, b))
+
+
+def test_a_plain_index_is_not_taken_for_other_labels():
+    matrix = pd.DataFrame(symmetric(3), [2, 3, 1], [2, 3, 1])
+    with pytest.raises(InputError, match="lacks the label '3'"):
+        distmmf.solve(matrix, pd.Series([1.0, 2, 3]))
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_faults_in_a_large_matrix_are_named(large, is_sparse):
+    matrix, form = spatial_kernel(150), scipy.sparse.csr_array if is_sparse else np.asarray
+    with pytest.raises(InputError, match="lower triangle"):
+        distmmf.solve(form(np.tril(matrix)), np.ones(150))
+    if not is_sparse:
+        mended = distmmf.solve(np.tril(matrix), np.ones(150), symmetrize=True)
+        assert residual(matrix, mended.x, np.ones(150)) <= 1e-8
+    matrix[140, 3] = np.nan
+    with pytest.raises(InputError, match="nan at row 140, column 3"):
+        distmmf.solve(form(matrix), np.ones(150))

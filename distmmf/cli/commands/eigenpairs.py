@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from distmmf.cli.answering import answering
 from distmmf.cli.options import (
     ClusterOptions,
     cluster_options,
@@ -14,7 +15,7 @@ from distmmf.cli.options import (
     symmetrize_options,
 )
 from distmmf.cli.result_files import TABLE_ENDINGS, check_result_file, write_result_table
-from distmmf.cli.session import cluster, report
+from distmmf.cli.session import report
 from distmmf.cli.source_options import source_options
 from distmmf.cli.vector_files import write_vectors
 
@@ -64,9 +65,8 @@ def eigenpairs(
         raise click.UsageError("--values needs a file other than OUT")
     for name in filter(None, (out, values)):
         check_result_file(name, TABLE_ENDINGS, overwrite)
-    given = {name: value for name, value in settings.items() if value is not None}
-    with cluster(options, source.nbytes) as job_options:
-        found = eigenvectors.eigenpairs(source, **given, **job_options)
+    with answering(options, source, out, settings) as arguments:
+        found = eigenvectors.eigenpairs(source, **arguments)
 
     kind = "coordinate" if coordinates else "vector"
     names = pd.Index([f"{kind}{number}" for number in range(len(found.values))], name=kind)

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from distmmf.cli.answering import answering
 from distmmf.cli.options import (
     ClusterOptions,
     cluster_options,
     json_option,
     symmetrize_options,
 )
-from distmmf.cli.session import cluster, report
+from distmmf.cli.session import report
 from distmmf.cli.source_options import source_options
 
 if TYPE_CHECKING:
@@ -34,9 +35,8 @@ def logdet(source: Source, options: ClusterOptions, as_json: bool, **settings: A
     """Give the log-determinant of a positive definite matrix, with its standard error."""
     from distmmf.answers import determinants
 
-    given = {name: value for name, value in settings.items() if value is not None}
-    with cluster(options, source.nbytes) as job_options:
-        found = determinants.logdet(source, **given, **job_options)
+    with answering(options, source, None, settings) as arguments:
+        found = determinants.logdet(source, **arguments)
     accuracy = f"with a standard error of {found.standard_error:.2g}" if found.standard_error else "exactly"
     report(
         {"rows": source.shape[0], **vars(found)},

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from distmmf.cli.answering import answering
 from distmmf.cli.options import (
     ClusterOptions,
     cluster_options,
@@ -13,7 +14,7 @@ from distmmf.cli.options import (
     output_options,
 )
 from distmmf.cli.result_files import TABLE_ENDINGS, check_result_file
-from distmmf.cli.session import cluster, report
+from distmmf.cli.session import report
 from distmmf.cli.source_options import any_source_options
 from distmmf.cli.vector_files import ids_option, read_vectors, write_vectors
 
@@ -47,7 +48,7 @@ def multiply(
 
     check_result_file(out, TABLE_ENDINGS, overwrite)
     x = read_vectors(vectors, source.shape[1], source.column_labels, ids)
-    with cluster(options, source.nbytes) as job_options:
-        product = multiplying.multiply(source, x, **job_options)
+    with answering(options, source, out, {}) as arguments:
+        product = multiplying.multiply(source, x, **arguments)
     write_vectors(out, product, source.row_labels, "y")
     report({"out": out, "shape": list(product.shape)}, f"Wrote {out}", as_json)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from distmmf.cli.answering import answering
 from distmmf.cli.options import (
     ClusterOptions,
     cluster_options,
@@ -14,7 +15,7 @@ from distmmf.cli.options import (
     symmetrize_options,
 )
 from distmmf.cli.result_files import TABLE_ENDINGS, check_result_file
-from distmmf.cli.session import cluster, report
+from distmmf.cli.session import report
 from distmmf.cli.source_options import source_options
 from distmmf.cli.vector_files import ids_option, read_vectors, write_vectors
 
@@ -57,9 +58,8 @@ def solve(
 
     check_result_file(out, TABLE_ENDINGS, overwrite)
     b = read_vectors(rhs, source.shape[0], source.row_labels, ids)
-    given = {name: value for name, value in settings.items() if value is not None}
-    with cluster(options, source.nbytes) as job_options:
-        found = solving.solve(source, b, **given, **job_options)
+    with answering(options, source, out, settings) as arguments:
+        found = solving.solve(source, b, **arguments)
     write_vectors(out, found.x, source.row_labels, "x")
     figures = {name: value for name, value in vars(found).items() if name != "x"}
     report(

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from scipy.sparse.linalg import cg
+
+import distmmf
+from tests.answers.matrices import dense, smooth_kernel, wide_correlation, with_spectrum
+from tests.mmf.random_mmf import grid_laplacian, spatial_kernel
+
+
+def cg_steps(matrix, preconditioner):
+    steps = []
+    b = np.random.default_rng(5).normal(size=matrix.shape[0])
+    cg(matrix, b, rtol=1e-8, maxiter=400, M=preconditioner, callback=steps.append)
+    return len(steps)
+
+
+def nystrom_inverse(matrix, shift, rank):
+    columns = matrix[:, :rank]
+    approximation = columns @ np.linalg.pinv(columns[:rank], hermitian=True, rtol=1e-10) @ columns.T
+    return np.linalg.inv(approximation + shift * np.eye(len(matrix)))
+
+
+@pytest.mark.parametrize(
+    ("matrix", "shift"),
+    [
+        (lambda: spatial_kernel(520), 0.01),
+        (lambda: smooth_kernel(520), 0.01),
+        (lambda: wide_correlation(520, 40), 1),
+        (lambda: wide_correlation(520, 900), 0.01),
+        (lambda: with_spectrum(np.repeat([1, 1e2], 260)), 1),
+    ],
+)
+def test_it_never_takes_more_steps_than_a_simple_one(large, matrix, shift):
+    matrix = matrix()
+    shifted = matrix + shift * np.eye(len(matrix))
+    found = distmmf.preconditioner(matrix, shift=shift)
+    rivals = None, np.diag(1 / shifted.diagonal()), nystrom_inverse(matrix, shift, found.rank)
+    assert cg_steps(shifted, found) <= min(cg_steps(shifted, rival) for rival in rivals)
+    inverse = found @ np.eye(len(matrix))
+    np.testing.assert_allclose(inverse, inverse.T, atol=1e-9 * np.abs(inverse).max())
+    assert np.linalg.eigvalsh(inverse)[0] > 0
+
+
+@pytest.mark.parametrize("form", [scipy.sparse.csr_array, dense])
+def test_an_mmf_wins_on_a_badly_scaled_differential_operator(large, monkeypatch, form):
+    monkeypatch.setattr(distmmf.linalg.products, "_DRIVER_NONZEROS", 10**6)
+    scale = scipy.sparse.diags_array(10 ** np.random.default_rng(0).uniform(-2, 2, 400))
+    matrix = scale @ grid_laplacian(20) @ scale
+    found = distmmf.preconditioner(form(matrix))
+    assert "MMF" in found.method
+    assert cg_steps(matrix, found) < 0.5 * cg_steps(matrix, scipy.sparse.diags_array(1 / matrix.diagonal()))
+
+
+def test_checkpoints_of_another_shift_are_not_resumed(large, interrupt, tmp_path):
+    matrix = smooth_kernel(300)
+    interrupt(lambda: distmmf.preconditioner(matrix, shift=0.01, scratch=tmp_path), 8)
+    assert any(path.is_file() for path in tmp_path.rglob("*"))
+    resumed, fresh = (distmmf.preconditioner(matrix, shift=10, scratch=place) for place in (tmp_path, None))
+    np.testing.assert_allclose(resumed @ matrix[0], fresh @ matrix[0])
+
+
+def test_one_serves_solves_and_determinants_even_at_another_shift():
+    matrix, b = spatial_kernel(200), np.ones(200)
+    found = distmmf.preconditioner(matrix, shift=0.1)
+    assert distmmf.solve(matrix, b, 0.1, preconditioner=found).steps == 1
+    estimate = distmmf.logdet(matrix, 0.2, preconditioner=found)
+    assert (
+        abs(estimate.value - np.linalg.slogdet(matrix + 0.2 * np.eye(200))[1])
+        < 4 * estimate.standard_error
+        < 1
+    )
