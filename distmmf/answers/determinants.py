@@ -152,7 +152,10 @@ def logdet(
 
 
 def _refuse_plainly_indefinite(matrix: Matrix, shift: float) -> None:
-    source, row = matrix.source, int(matrix.diagonal.argmin())
+    source = matrix.source
+    if source.operator is not None:
+        return
+    row = int(matrix.diagonal.argmin())
     if (least := matrix.diagonal[row] + shift) <= 0:
         place = describe_index(source.row_labels, row)
         raise not_definite(source.name, shift, f"its diagonal entry in row {place} is {least:.3g}")

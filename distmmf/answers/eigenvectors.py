@@ -237,7 +237,7 @@ def _inverse_iteration(matrix: Matrix, is_laplacian: bool) -> Correction | None:
 
     With any other σ, the search could settle on eigenvalues near it and miss those below.
     """
-    margin = 1e-9 * (np.abs(matrix.diagonal).max() or 1.0)
+    margin = 1e-9 * matrix.row_sizes(0).max()
     if (exact := Ladder(matrix, margin, Options()).exact()) is not None:
         return lambda residuals, _: exact.solve(residuals)
     if not matrix.source.is_sparse:

@@ -15,7 +15,8 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from distmmf.answers.matrix import Matrix
-from distmmf.answers.multiresolution import Multiresolution
+from distmmf.answers.multiresolution import InBasis, Multiresolution
+from distmmf.compression.result import Compressed
 from distmmf.errors import InputError
 from distmmf.linalg.low_rank import Spikes
 from distmmf.linalg.neighbours import NEIGHBOURS, Neighbourhoods, neighbourhood_bytes
@@ -126,7 +127,9 @@ class Ladder:
         if width := matrix.thin_width:
             yield Rung(size * width * (2 * FLOP_COST * width + 5), self._woodbury)
             return
-        if matrix.source.is_sparse:
+        if isinstance(compressed := matrix.source.operator, Compressed) and not matrix.is_small:
+            yield Rung(0, partial(self._own_parts, compressed))
+        elif matrix.source.is_sparse:
             # Even learning the width of the band can cost as much as a hundred steps with one vector.
             yield Rung(150 * self._step_cost(1), list)
             if self._band.nbytes <= self._most_bytes:
@@ -151,7 +154,7 @@ class Ladder:
         yield self._mmf_rung(2 * reading + 2 * FLOP_COST * size**2 * self._rank)
 
     def _mmf_rung(self, reading: float) -> Rung:
-        """It has to beat the rungs below, and seldom halves their steps. So one solve builds it only when in trouble."""
+        """An MMF seldom halves the steps of the rungs below, so one solve builds it only when in trouble."""
         if self._is_kept:
             return Rung(0, self._mmf, least_patience=12)
         return Rung(reading + _MMF_COST * self._matrix.size, self._mmf, least_patience=100)
@@ -175,6 +178,16 @@ class Ladder:
         level = max(abs(self._shift), 1e-13 * self._sizes.sum())
         base = Diagonal(np.full(self._matrix.size, level), "none")
         return [WithLowRank(base, self._matrix.thin_factor(), "thin factor", level == self._shift)]
+
+    def _own_parts(self, compressed: Compressed) -> list[Whitening]:
+        """A compressed matrix is a low-rank part plus an MMF already."""
+        sizes = np.abs(compressed.couplings.diagonal() + self._shift)
+        found = InBasis(compressed, np.maximum(sizes, _LEAST_REMAINDER * self._sizes))
+        if not compressed.rank:
+            return [found]
+        return [
+            WithLowRank(found, compressed.vectors * np.sqrt(np.abs(compressed.values)), "low rank and MMF")
+        ]
 
     @cached_property
     def _neighbourhoods(self) -> Neighbourhoods:

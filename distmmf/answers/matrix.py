@@ -96,6 +96,9 @@ class Matrix:
 
     def row_sizes(self, shift: float) -> np.ndarray:
         """The magnitude of each shifted diagonal entry or, where that is no guide, about its row's norm."""
+        if self.source.operator is not None and not self.is_small:
+            # Each entry of an operator costs a whole product.
+            return np.full(self.size, self._probed["row_norms"].mean() + abs(shift) or 1.0)
         sizes = np.abs(self.diagonal + shift)
         if sizes.min() <= _NEGLIGIBLE_DIAGONAL * sizes.max():
             norms = self._probed["row_norms"]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import diags_array, eye_array
 
 from distmmf.answers.matrix import Matrix
+from distmmf.compression.result import Compressed
 from distmmf.linalg.low_rank import Spikes
 from distmmf.linalg.whitening import Whitening
 from distmmf.mmf.engine.options import Options
@@ -57,6 +58,21 @@ class Multiresolution(Whitening):
 
     def solve(self, x: np.ndarray) -> np.ndarray:
         return (self._inverse @ (x * self._scale).T).T * self._scale
+
+
+class InBasis(Whitening):
+    """`P = Qᵀ diag(sizes) Q`, for the `Q` of a compressed matrix."""
+
+    method = "MMF"
+
+    def __init__(self, compressed: Compressed, sizes: np.ndarray) -> None:
+        self._compressed, self._scale, self.logdet = compressed, sizes**-0.5, float(np.log(sizes).sum())
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return self._compressed.transform(x.T).T * self._scale
+
+    def backward(self, x: np.ndarray) -> np.ndarray:
+        return self._compressed.inverse_transform((x * self._scale).T).T
 
 
 class _Remainder(View):
