@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distmmf.errors import InputError
+from distmmf.jobs.shuffle import receive_parts, send_parts
 from distmmf.sources.arrays import table_shape
 from distmmf.sources.protocol import Source, clip, digest, spans, working_dtype
 from distmmf.sources.staging import SENT_BYTES
@@ -141,7 +142,7 @@ class MirroredRows(SparseRows):
     def prepare(self, job: Job) -> Source:
         job.require_scratch(1.5 * self.nbytes)
         copy = SparseCopy(self, job, np.r_[0 : self.shape[0] : self._piece_rows, self.shape[0]])
-        folder = f"input/{copy.fingerprint()}/upper"
+        folder = job.new_folder("upper")
         job.step("cut-triangle", "Cutting the triangle", self._cut, self._strips, job.scratch, folder)
         job.step("mirror", "Mirroring the triangle", self._mirror, self._strips, job.scratch, folder, copy)
         return copy
@@ -169,19 +170,24 @@ class MirroredRows(SparseRows):
 
     def _cut(self, rows: slice, scratch: Scratch, folder: str) -> dict[str, np.ndarray]:
         block = self._above_diagonal(rows).tocsc()
-        parts = {strip.start: block[:, strip].tocoo() for strip in self._strips if strip.start >= rows.start}
-        arrays = {str(left): np.c_[part.row, part.col, part.data] for left, part in parts.items()}
-        scratch.write(f"{folder}/{rows.start}", arrays)
+        parts = (
+            (strip.start, block[:, strip].tocoo()) for strip in self._strips if strip.start >= rows.start
+        )
+        send_parts(
+            scratch,
+            f"{folder}/{rows.start}",
+            ((left, np.c_[*part.coords, part.data]) for left, part in parts),
+        )
         return {}
 
     def _mirror(self, rows: slice, scratch: Scratch, folder: str, copy: SparseCopy) -> dict[str, np.ndarray]:
         from scipy.sparse import csr_array
 
-        blocks = []
-        for strip in self._strips_to(rows):
-            *places, values = scratch.read(f"{folder}/{strip.start}", str(rows.start)).T
+        blocks, strips = [], self._strips_to(rows)
+        parts = receive_parts(scratch, [f"{folder}/{strip.start}" for strip in strips], rows.start)
+        for strip, part in zip(strips, parts, strict=True):
             shape = (strip.stop - strip.start, rows.stop - rows.start)
-            blocks.append(csr_array((values, np.array(places, np.int64)), shape))
+            blocks.append(csr_array((part[:, 2], part[:, :2].T.astype(np.int64)), shape))
         copy.write(rows.start, self._joined(rows, blocks))
         return {}
 

@@ -57,6 +57,10 @@ class File(ABC):
             raise EOFError("the file ends early")
         memory[:] = data
 
+    def read_rows(self, offsets: list[int], rows: np.ndarray) -> None:
+        """Fill each row, which is contiguous, from its own offset."""
+        concurrently(lambda request: self.read_into(*request), zip(offsets, rows, strict=True))
+
     def sample(self) -> int:
         """A digest of a few pieces, spread over the file. It notices a rewrite that left the times as they were."""
         size, state = self.size(), xxh3_64()
@@ -118,6 +122,17 @@ class LocalFile(File):
                 if not (count := self._file.readinto(remaining)):
                     raise EOFError("the file ends early")
                 remaining = remaining[count:]
+
+    def read_rows(self, offsets: list[int], rows: np.ndarray) -> None:
+        # Rows may be short and many, and this loop takes half the time of calling `read_into` for each.
+        seek, read_into, length, short = self._file.seek, self._file.readinto, rows[0].nbytes, []
+        with self._guard:
+            for offset, row in zip(offsets, rows, strict=True):
+                seek(offset)
+                if read_into(row) != length:
+                    short.append((offset, row))
+        for offset, row in short:
+            self.read_into(offset, row)
 
     def stream(self, buffer_bytes: int = io.DEFAULT_BUFFER_SIZE) -> IO[bytes]:
         return io.BufferedReader(self._file, buffer_bytes)

@@ -57,6 +57,12 @@ def test_matlab_arrays_keep_their_orientation(tmp_path, save):
     save(path, {"cube": CUBE, "Problem": {"A": COUNTS, "name": "words"}})
     with pytest.raises(InputError, match=r"'Problem.A' \(30, 12\), 'cube' \(30, 3, 4\)"):
         open_table(path)
+    np.testing.assert_array_equal(
+        open_table(path, variable="cube").read(slice(3, 9), slice(2, 7)), TABLE[3:9, 2:7]
+    )
+    sparse = open_table(path, variable="Problem.A")
+    assert sparse.is_sparse
+    np.testing.assert_array_equal(whole(sparse), COUNTS.toarray())
 
 
 def test_npy_in_fortran_order_and_highly_compressed(tmp_path):

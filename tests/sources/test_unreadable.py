@@ -62,6 +62,13 @@ def test_a_chunk_that_goes_after_the_check_is_not_the_fill_value(tmp_path, layou
         whole(source)
 
 
+def test_a_store_that_is_gone_is_not_all_absent_chunks(tmp_path):
+    source = open_matrix(zarr.create_array(tmp_path / "a", data=MATRIX), allow_absent=True)
+    shutil.rmtree(tmp_path / "a")
+    with pytest.raises(InputError, match="it is gone"):
+        whole(source)
+
+
 def test_a_refused_store_is_accepted_once_it_is_complete(tmp_path):
     array = zarr.create_array(tmp_path / "a", shape=MATRIX.shape, chunks=(10, 10), dtype="f8")
     with pytest.raises(InputError, match="absent"):

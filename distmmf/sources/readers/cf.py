@@ -7,6 +7,8 @@ xarray's own objects alike.
 from __future__ import annotations
 
 import base64
+import logging
+import re
 import struct
 import warnings
 from collections.abc import Mapping
@@ -34,16 +36,13 @@ _DEFAULT_FILL |= {
     "u8": 2**64 - 2,
 }
 """What NetCDF writes where nothing else was. Bytes are left out, as all their values may be data."""
-_STORAGE_ATTRS = (
-    "missing_value",
-    "scale_factor",
-    "add_offset",
-    "valid_",
-    "actual_range",
-    "coordinates",
-    "bounds",
+_STORAGE_ATTRS = re.compile(
+    r"missing_value|scale_factor|add_offset|valid_(range|min|max)|actual_range|coordinates|bounds|climatology"
+    r"|CLASS|NAME|(_|DIMENSION_|encoding-|distmmf_).*"
 )
-_STORAGE_ATTRS += ("climatology", "_", "CLASS", "NAME", "DIMENSION_", "REFERENCE_", "encoding-", "distmmf_")  # type: ignore[assignment]
+"""The attributes that say how values were stored, or that name variables which an output will not have."""
+
+logger = logging.getLogger("distmmf")
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ def decoded(source: Source, attrs: Attrs, is_netcdf: bool, trusts_range: bool = 
     """Stored values with their packing undone, and NaN for each gap."""
     packing = Packing.of(attrs, source.stored_dtype or source.dtype, source.name)
     markers = _markers(attrs, packing, is_netcdf)
-    valid = _valid_range(attrs if trusts_range else {}, packing)
+    valid = _valid_range(attrs, packing, source.name) if trusts_range else None
     if not (markers or packing.attrs or valid):
         return source
     return Decoded(source, markers, packing if packing.attrs else None, valid)
@@ -123,7 +122,7 @@ def masked(source: Source, attrs: Attrs, stored: np.dtype, is_netcdf: bool, trus
     if stored.kind != "f" or numbers(attrs.get("missing_value", stored.type(0))).dtype == stored:
         # Only the default fill is left. xarray misses a marker in double precision among values in single.
         markers = () if "_FillValue" in attrs else _markers({}, packing, is_netcdf)
-    valid = _valid_range(attrs if trusts_range else {}, packing)
+    valid = _valid_range(attrs, packing, source.name) if trusts_range else None
     if not (markers or valid):
         return source
     return Decoded(source, tuple(packing(np.array(markers)).tolist()), None, valid)
@@ -142,7 +141,7 @@ def _markers(attrs: Attrs, packing: Packing, is_netcdf: bool) -> tuple[float, ..
     return tuple(dict.fromkeys(map(float, packing.as_stored(known))))
 
 
-def _valid_range(attrs: Attrs, packing: Packing) -> tuple[float, float] | None:
+def _valid_range(attrs: Attrs, packing: Packing, name: str) -> tuple[float, float] | None:
     """The least and the greatest valid value, after unpacking."""
     if len(both := numbers(attrs.get("valid_range"))) == 2:
         ends = [both[:1], both[1:]]
@@ -157,7 +156,15 @@ def _valid_range(attrs: Attrs, packing: Packing) -> tuple[float, float] | None:
     if packing.attrs and _is_in_stored_units(given, packing):
         ends = [packing(_within_type(end, packing)) for end in ends][:: -1 if scale < 0 else 1]
     low, high = (float(end[0]) if len(end) else limit for end, limit in zip(ends, (-inf, inf), strict=True))
-    return (low - margin, high + margin) if low < high else None
+    if not low < high:
+        return None
+    logger.info(
+        "Values of %s outside %g to %g are gaps, by its attributes; --missing none keeps them",
+        name,
+        low,
+        high,
+    )
+    return low - margin, high + margin
 
 
 def _is_in_stored_units(ends: np.ndarray, packing: Packing) -> bool:
@@ -179,8 +186,8 @@ def _within_type(values: np.ndarray, packing: Packing) -> np.ndarray:
 
 def decode_coordinate(dims: tuple[str, ...], values: np.ndarray, attrs: Attrs) -> Coordinate:
     """A stored coordinate as numbers, dates or text."""
-    if values.dtype == "S1" and values.ndim > 1:
-        values, dims = np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0], dims[:-1]
+    if values.dtype == "S1" and values.ndim > len(dims):
+        values = np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0]
     if values.dtype.kind in "iuf":
         packing = Packing.of(attrs, values.dtype, "a coordinate")
         is_gap = np.isin(values, np.array(_markers(attrs, packing, False)).astype(packing.stored))
@@ -219,7 +226,7 @@ def labelled(
     arrays = {name: (each.dims, _plain_values(each.values)) for name, each in coords.items()}
     source = with_coordinates(source, dims, shape, sample_axis, arrays)
     assert source.layout
-    coord_attrs = {name: _plain_attrs(each.attrs) | _calendar(each.values) for name, each in coords.items()}
+    coord_attrs = {name: _coordinate_attrs(each) for name, each in coords.items()}
     layout = replace(source.layout, name=variable, attrs=_plain_attrs(attrs), coord_attrs=coord_attrs)
     return source.replace(layout=layout)
 
@@ -228,10 +235,13 @@ def _plain_values(values: np.ndarray) -> np.ndarray:
     return as_labels(values.ravel()).reshape(values.shape)
 
 
-def _calendar(values: np.ndarray) -> dict[str, str]:
-    """cftime's dates become text, which means them only together with their calendar."""
+def _coordinate_attrs(coordinate: Coordinate) -> dict[str, Any]:
+    """cftime's dates become text, so text has a calendar exactly if it was such dates."""
+    attrs, values = _plain_attrs(coordinate.attrs), coordinate.values
+    if values.dtype.kind in "OSTU":
+        attrs.pop("calendar", None)
     calendar = getattr(values.flat[0], "calendar", None) if values.size else None
-    return {"calendar": calendar} if calendar else {}
+    return attrs | {"calendar": calendar} if calendar else attrs
 
 
 def _plain_attrs(attrs: Attrs) -> dict[str, Any]:
@@ -240,7 +250,7 @@ def _plain_attrs(attrs: Attrs) -> dict[str, Any]:
     for key, value in attrs.items():
         with suppress(ValueError):
             values = np.ravel(value)
-            if str(key).startswith(_STORAGE_ATTRS) or not len(values):
+            if _STORAGE_ATTRS.fullmatch(str(key)) or not len(values):
                 continue
             if all(isinstance(item, str | bytes) for item in values):
                 items = list(map(text, values))

@@ -17,6 +17,7 @@ from distmmf.sources.readers.input_file import InputFile, require
 from distmmf.sources.readers.raw import RawArray
 
 SIGNATURES = (b"\x1c\x02\0\0n+2\0", b"\0\0\x02\x1cn+2\0")
+_CORNER = slice(0, 256)
 
 
 def read_cifti(file: InputFile, role: Role, options: ReadOptions) -> Source:
@@ -30,9 +31,15 @@ def read_cifti(file: InputFile, role: Role, options: ReadOptions) -> Source:
         image = require("nibabel", "cifti", file.name).Cifti2Image.from_stream(stream)
     stored, axes = image.dataobj, [image.header.get_axis(axis) for axis in range(image.ndim)]
     reader = RawArray(file, file.name, stored.offset, image.shape[::-1], stored.dtype)
-    # A connectome keeps the rows that Connectome Workbench shows, which lie together in the file.
     is_connectome = len(axes) == 2 and axes[0] == axes[1]
-    source = BoxSource(reader) if is_connectome else column_major(reader)
+    source = column_major(reader)
+    if (
+        is_connectome
+        and role in ("matrix", "graph")
+        and np.allclose(corner := source.read(_CORNER, _CORNER), corner.T, equal_nan=True)
+    ):
+        # The job requires symmetry, under which the file's rows serve as they lie.
+        source = BoxSource(reader)
     source = cf.decoded(source, {"scale_factor": stored.slope, "add_offset": stored.inter}, is_netcdf=False)
     rows = _labels(axes[0])
     columns = rows if is_connectome else _labels(axes[1]) if len(axes) == 2 else None

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from math import isnan
+from math import inf, isnan
 from posixpath import basename, dirname, join
 from typing import Any
 
@@ -86,7 +85,7 @@ def read_dataset(root: Node, name: str, role: Role, options: ReadOptions) -> Sou
         source = open_variable(node, name, axis, options)
     if dims is None:
         return _with_anndata_labels(source, root, key)
-    coords = dict(_coordinates(root, key, dims, node.attrs))
+    coords = dict(_coordinates(root, key, dict(zip(dims, shape, strict=True)), node.attrs))
     return cf.labelled(source, basename(key) or None, dims, node.attrs, axis, coords, shape)
 
 
@@ -114,6 +113,21 @@ def member(group: Node, path: str, name: str) -> Node:
     return node
 
 
+def members(group: Node, names: list[str]) -> dict[str, Node | None]:
+    """The members of these names, with None for each that is there but cannot be opened."""
+
+    def opened(name: str) -> dict[str, Node | None]:
+        try:
+            return {name: node} if (node := group.find(name)) else {}
+        except TryAgainError:
+            raise
+        except Exception:
+            return {name: None}
+
+    found = concurrently(opened, names) if group.is_slow else map(opened, names)
+    return {name: node for each in found for name, node in each.items()}
+
+
 def _chosen(root: Node, name: str, role: Role, wanted: str | None) -> tuple[str, Node]:
     if wanted is None and role in ("table", "part") and _is_anndata(root):
         wanted = "X"
@@ -138,21 +152,11 @@ def _walk(node: Node | None, key: str) -> Iterator[tuple[str, Node | None]]:
         return
     if node.dtype or "_index" in node.attrs:
         return
-
-    def found(name: str) -> Iterator[tuple[str, Node | None]]:
-        try:
-            child = node.find(name)
-        except TryAgainError:
-            raise
-        except Exception:
-            return _walk(None, join(key, name))
-        return _walk(child, join(key, name)) if child else iter(())
-
     names = node.names()
     # AnnData keeps notes of any kind in `uns`.
     names = [name for name in names if name != "uns" or not {"X", "obs"} & set(names)]
-    for below in concurrently(found, names) if node.is_slow else map(found, names):
-        yield from below
+    for name, child in members(node, names).items():
+        yield from _walk(child, join(key, name))
 
 
 def _sparse_shape(node: Node) -> tuple[int, ...]:
@@ -162,16 +166,23 @@ def _sparse_shape(node: Node) -> tuple[int, ...]:
 
 
 def _coordinates(
-    root: Node, key: str, dims: tuple[str, ...], attrs: cf.Attrs
+    root: Node, key: str, sizes: dict[str, int], attrs: cf.Attrs
 ) -> Iterator[tuple[str, cf.Coordinate]]:
-    named = [cf.text(attrs.get(kind, "")).split() for kind in ("coordinates", "grid_mapping")]
-    for name in dict.fromkeys([*dims, *named[0], *named[1][:1]]):
-        node = _nearest(root, dirname(key), name.rstrip(":")) if name != basename(key) else None
+    """The variables that label a variable's dimensions, or that its attributes name."""
+    named = [
+        *cf.text(attrs.get("coordinates", "")).split(),
+        *cf.text(attrs.get("grid_mapping", "")).split()[:1],
+    ]
+    for name in dict.fromkeys([*sizes, *(name.rstrip(":") for name in named)]):
+        node = _nearest(root, dirname(key), name) if name != basename(key) else None
         if node is None or node.dtype is None:
             continue
-        own = (node.dims or (name, "characters"))[: len(node.shape)]
-        if set(own[: -1 if node.dtype == "S1" and len(own) > 1 else None]) <= set(dims):
-            yield basename(name.rstrip(":")), cf.decode_coordinate(own, node.load(), node.attrs)
+        dims = (node.dims or (name, "characters"))[: len(node.shape)]
+        dims = dims[:-1] if node.dtype == "S1" and len(dims) > 1 else dims
+        if all(size >= sizes.get(dim, inf) for dim, size in zip(dims, node.shape, strict=False)):
+            # Along an unlimited dimension, a variable may end before its coordinate does.
+            values = node.load()[(*(slice(sizes[dim]) for dim in dims), ...)]
+            yield basename(name), cf.decode_coordinate(dims, values, node.attrs)
 
 
 def _nearest(root: Node, group: str, name: str) -> Node | None:
@@ -182,9 +193,7 @@ def _nearest(root: Node, group: str, name: str) -> Node | None:
 
 
 def _is_anndata(root: Node) -> bool:
-    with suppress(ValueError, TypeError, KeyError):
-        return not root.dtype and all(root.find(name) for name in ("X", "obs", "var"))
-    return False
+    return len(members(root, ["X", "obs", "var"])) == 3
 
 
 def _with_anndata_labels(source: Source, root: Node, key: str) -> Source:

@@ -44,13 +44,10 @@ class Hdf5Node(Node):
         self.attrs = {name: _attribute(node, name) for name in node.attrs if not name.endswith("_LIST")}
         if hasattr(node, "dims"):
             self.shape, self.dtype = node.shape or (), node.dtype
-            scales = (
-                [basename(dim[0].name or "") if len(dim) else "" for dim in node.dims] if node.shape else []
+            self.dims = _dimension_names(node)
+            self.is_netcdf = node.dtype.kind in "iuf" and bool(
+                self.dims or cf.is_default_fill(node.fillvalue, node.dtype)
             )
-            self.dims = (
-                tuple(name or f"dim_{axis}" for axis, name in enumerate(scales)) if any(scales) else None
-            )
-            self.is_netcdf = bool(self.dims) or cf.is_default_fill(node.fillvalue, node.dtype)
 
     def names(self) -> list[str]:
         """Soft links are left out, as they only give other names to what is there."""
@@ -111,6 +108,13 @@ class Hdf5Node(Node):
                 f"{self._file.name} takes its values from other files, which HDF5 finds only beside a local, "
                 "uncompressed file; copy them all to a folder"
             )
+
+
+def _dimension_names(dataset: Any) -> tuple[str, ...] | None:
+    scales = [
+        basename(dim[0].name or "") if len(dim) else "" for dim in (dataset.dims if dataset.shape else ())
+    ]
+    return tuple(name or f"dim_{axis}" for axis, name in enumerate(scales)) if any(scales) else None
 
 
 def _attribute(node: Any, name: str) -> Any:

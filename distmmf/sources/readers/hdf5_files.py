@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from distmmf.errors import InputError
 from distmmf.sources.labels import as_labels, find_sample_axis
 from distmmf.sources.options import ReadOptions, Role
@@ -15,6 +13,7 @@ from distmmf.sources.readers.datasets import (
     Node,
     choose_variable,
     member,
+    members,
     read_dataset,
     sparse_parts,
 )
@@ -31,7 +30,7 @@ def read_hdf5_group(root: Node, name: str, role: Role, options: ReadOptions) -> 
     if contacts := hic.matrices(root):
         find_sample_axis(None, options.sample_dim, name)
         return hic.read_contacts(contacts, name, options.variable)
-    if counts := _cell_ranger_groups(root):
+    if counts := _cell_ranger_groups(root, options.variable):
         find_sample_axis(None, options.sample_dim, name)
         shapes = {
             key: tuple(member(group, "shape", name).load().tolist()[::-1]) for key, group in counts.items()
@@ -41,14 +40,14 @@ def read_hdf5_group(root: Node, name: str, role: Role, options: ReadOptions) -> 
     return read_dataset(root, name, role, options)
 
 
-def _cell_ranger_groups(root: Node) -> dict[str, Node]:
+def _cell_ranger_groups(root: Node, wanted: str | None) -> dict[str, Node]:
     """Cell Ranger writes one group called `matrix` or, before version 3, one for each genome."""
-    groups = {}
-    for key in root.names():
-        with suppress(InputError):
-            if (group := root.find(key)) and group.find("barcodes") and group.find("indptr"):
-                groups[key] = group
-    return groups
+    groups = members(root, [wanted.strip("/")] if wanted and root.find(wanted.strip("/")) else root.names())
+    return {
+        key: group
+        for key, group in groups.items()
+        if group and len(members(group, ["barcodes", "indptr"])) == 2
+    }
 
 
 def _read_counts(group: Node, shape: tuple[int, ...], name: str) -> Source:

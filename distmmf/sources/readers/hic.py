@@ -14,7 +14,7 @@ from distmmf.sources.labels import as_labels
 from distmmf.sources.protocol import Source, clip, digest
 from distmmf.sources.readers import cf
 from distmmf.sources.readers.compressed_rows import StoredRows
-from distmmf.sources.readers.datasets import Node, member, sparse_parts
+from distmmf.sources.readers.datasets import Node, member, members, sparse_parts
 from distmmf.sources.sparse import MirroredRows, SparseRows, in_memory
 
 if TYPE_CHECKING:
@@ -24,24 +24,26 @@ logger = logging.getLogger("distmmf")
 
 
 def matrices(root: Node) -> dict[str, Node]:
-    """The one matrix of a .cool file, or those of an .mcool file by the size of their bins; else nothing."""
+    """The one matrix of a .cool file, or those of an .mcool or .scool file by resolution or cell; else nothing."""
     if root.find("pixels/bin2_id"):
         return {"": root}
-    holder = root.find("resolutions") or root
-    groups = {key: holder.find(key) for key in sorted(filter(str.isdecimal, holder.names()), key=int)}
+    holder = root.find("resolutions") or root.find("cells")
+    # The first .mcool files kept their resolutions at the top.
+    keys = holder.names() if holder else list(filter(str.isdecimal, root.names()))
+    groups = members(holder or root, sorted(keys, key=lambda key: (len(key), key)))
     return {key: group for key, group in groups.items() if group and group.find("pixels/bin2_id")}
 
 
 def read_contacts(groups: dict[str, Node], name: str, variable: str | None) -> Source:
     """`variable` is a path of up to three choices: a resolution, a chromosome, and "count" or "balanced"."""
-    words = [word for word in (variable or "").split("/") if word not in ("", "resolutions")]
+    words = [word for word in (variable or "").split("/") if word not in ("", "resolutions", "cells")]
     if words and words[0] in groups:
         group = groups[words.pop(0)]
     elif len(groups) == 1:
         (group,) = groups.values()
     else:
-        listed = ", ".join(groups)
-        raise InputError(f"{name} has several resolutions; choose with --variable (variable=) among {listed}")
+        listed = ", ".join(list(groups)[:30])
+        raise InputError(f"{name} has several matrices; choose with --variable (variable=) among {listed}")
     is_balanced = bool(words) and words[-1] in ("count", "balanced") and words.pop() == "balanced"
     if not is_balanced and group.find("bins/weight"):
         logger.info("Reading the raw counts of %s; end --variable with 'balanced' for balanced ones", name)

@@ -25,6 +25,7 @@ _NUMERIC = ("double", "single", "logical", "int", "uint", "sparse")
 
 def read_matlab(file: InputFile, role: Role, options: ReadOptions) -> Source:
     from scipy.io.matlab import matfile_version
+    from scipy.sparse import csr_array
 
     with file.open() as stream:
         if matfile_version(stream)[0] < 2:
@@ -36,15 +37,16 @@ def read_matlab(file: InputFile, role: Role, options: ReadOptions) -> Source:
         node, name = nodes[key], f"{key!r} in {file.name}"
         if node.dtype:
             return column_major(node.open(name))
+        if not node.find("data"):
+            return SparseSource(csr_array(shapes[key]), name)
         return open_compressed(sparse_parts(node, ("data", "ir", "jc"), name), shapes[key], True, name)
 
 
 def _choose(shapes: Mapping[str, tuple[int, ...]], wanted: str | None, name: str) -> str:
-    """MATLAB gives scalars and vectors two dimensions too, so those are read only on request, or for want of more."""
-    matrices = {key: shape for key, shape in shapes.items() if prod(shape) > max(shape)}
-    return choose_variable(
-        shapes if wanted or not matrices else matrices, wanted and wanted.replace("/", "."), name
-    )
+    """MATLAB gives scalars and vectors two dimensions too, so those are read only on request."""
+    wanted = wanted and wanted.replace("/", ".")
+    matrices = {key: shape for key, shape in shapes.items() if prod(shape) > max(shape) or key == wanted}
+    return choose_variable(matrices, wanted, name)
 
 
 def _read_loaded(stream: IO[bytes], name: str, wanted: str | None) -> Source:

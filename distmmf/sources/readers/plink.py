@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -62,7 +63,7 @@ def read_relationships(file: InputFile, role: Role, options: ReadOptions) -> Sou
 
 def sample_ids(file: InputFile) -> np.ndarray:
     """The individuals in a .fam or .id file. Their families are put in front where the ids alone would repeat."""
-    records = _records(file, 1)
+    records = list(_records(file, 1))
     header = records.pop(0) if records[0][0] in ("#FID", "#IID") else []
     records = [fields[: 1 if header[:1] == ["#IID"] else 2] for fields in records]
     individuals = [fields[-1] for fields in records]
@@ -78,19 +79,18 @@ def _beside(file: InputFile, ending: str) -> InputFile:
     return InputFile(file.url.rpartition(".")[0] + ending, file.name.rpartition(".")[0] + ending)
 
 
-def _records(file: InputFile, least_fields: int) -> list[list[str]]:
-    try:
-        with file.open_text("utf-8-sig") as text:
-            records = [fields for line in text if (fields := line.split())]
-    except FileNotFoundError:
-        raise InputError(
-            f"{file.name} does not exist, and the binary file means nothing without it"
-        ) from None
-    if not records:
+def _records(file: InputFile, least_fields: int) -> Iterator[list[str]]:
+    """The fields of each line. No line may have fewer than the first."""
+    if not file.place.is_file():
+        raise InputError(f"{file.name} does not exist, and the binary file means nothing without it")
+    first = None
+    with file.open_text("utf-8-sig") as text:
+        for fields in filter(None, map(str.split, text)):
+            if len(fields) < max(least_fields, len(first := first or fields)):
+                raise InputError(f"{file.name} has a line with too few fields: {' '.join(fields)[:60]!r}")
+            yield fields
+    if first is None:
         raise InputError(f"{file.name} is empty")
-    if short := next((each for each in records if len(each) < max(least_fields, len(records[0]))), None):
-        raise InputError(f"{file.name} has a line with too few fields: {' '.join(short)[:60]!r}")
-    return records
 
 
 class Genotypes(Source):

@@ -15,7 +15,10 @@ from distmmf.sources.protocol import digest, spans
 from distmmf.sources.readers.claims import check_claim
 from distmmf.sources.readers.failures import reading
 from distmmf.sources.readers.input_file import InputFile
-from distmmf.store.files import File, LocalFile, concurrently
+from distmmf.store.files import File, LocalFile
+
+_RUN_ENTRIES = 2**14
+"""A local file gives a part of a row of this length as cheaply as whole rows, so a pass need not hold those."""
 
 
 class RawArray(BoxReader):
@@ -30,7 +33,8 @@ class RawArray(BoxReader):
         dtype: np.dtype,
         row_bytes: int | None = None,
     ) -> None:
-        super().__init__(name, shape, dtype)
+        is_matrix = len(shape) == 2 and file.is_local
+        super().__init__(name, shape, dtype, (1, min(shape[1], _RUN_ENTRIES)) if is_matrix else None)
         self._file, self._offset, self._row_bytes = file, offset, row_bytes
         own_bytes = prod(self.shape[1:]) * dtype.itemsize
         end = offset + (self.shape[0] - 1) * (row_bytes or own_bytes) + own_bytes
@@ -79,9 +83,9 @@ def read_box(
 
 def read_runs(file: File, starts: np.ndarray, dtype: np.dtype, out: np.ndarray) -> None:
     """Fill each row of `out` with the numbers of type `dtype` that begin at its byte in `starts`, which ascend."""
-    is_local, length = isinstance(file, LocalFile), out.shape[1] * dtype.itemsize
+    length = out.shape[1] * dtype.itemsize
     # Up to `widest_gap` bytes between two runs cost less to read than another request does.
-    widest_gap, band_bytes = (2**14, 2**19) if is_local else (2**20, 2**25)
+    widest_gap, band_bytes = (2**13, 2**19) if isinstance(file, LocalFile) else (2**20, 2**25)
     steps = np.diff(starts)
     step = int(steps.max(initial=length))
     if step - length <= widest_gap:
@@ -96,11 +100,6 @@ def read_runs(file: File, starts: np.ndarray, dtype: np.dtype, out: np.ndarray) 
     is_direct = out.dtype == dtype and out[0].flags.c_contiguous
     for rows in spans(len(out), max(1, band_bytes // length)):
         runs = out[rows] if is_direct else workspace(out[rows].shape, dtype)
-        requests = zip(starts[rows].tolist(), runs, strict=True)
-        if is_local:
-            for start, run in requests:
-                file.read_into(start, run)
-        else:
-            concurrently(lambda request: file.read_into(*request), requests)
+        file.read_rows(starts[rows].tolist(), runs)
         if not is_direct:
             out[rows] = runs

@@ -97,10 +97,8 @@ class ZarrArray(BoxReader):
         self._expected = np.packbits(files)
         if not (self._index or self._has_opaque_shards):
             return files
-        cells, counts = (
-            list(map(tuple, np.argwhere(files).tolist())),
-            np.floor_divide(self._file_shape, self.chunks),
-        )
+        cells = list(map(tuple, np.argwhere(files).tolist()))
+        counts = np.floor_divide(self._file_shape, self.chunks)
         present = np.zeros(files.shape * counts, bool)
         with self._reading():
             shards = concurrently(self._chunks_in_shard, cells) if self._index else map(self._is_full, cells)
@@ -121,6 +119,9 @@ class ZarrArray(BoxReader):
             digits = [f"{self._key_prefix}{digit}" for digit in range(10)]
             prefixes = [*digits, "zarr.json", ".z"] if prod(grid) > _FILES_IN_A_PAGE else [""]
             listing = self._folder.listing(chain(METADATA, map(self._key, np.ndindex(*grid))), prefixes)
+            with reading(self.name):
+                if listing.keys().isdisjoint(METADATA):
+                    raise FileNotFoundError(errno.ENOENT, "it is gone")
         else:
             from distmmf.sources.readers.zarr_pipeline import stored_names
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, NoReturn
 
 import zarr
@@ -15,8 +17,6 @@ from zarr.storage import StorePath
 
 Fetch = Callable[[str, int, int | None], Any]
 """Takes a key, an offset (from the end if negative) and a length. Gives the bytes, or None for an absent chunk."""
-
-_requests = ThreadPoolExecutor(64, "distmmf-chunks")
 
 
 def array_over(fetch: Fetch, metadata: Any) -> zarr.Array:
@@ -42,6 +42,12 @@ def stored_bytes(path: StorePath, offset: int, length: int | None) -> bytes:
     return data.to_bytes()
 
 
+@cache
+def _requests(process: int) -> ThreadPoolExecutor:
+    """Threads that wait for chunks. A forked process needs its own."""
+    return ThreadPoolExecutor(64, "distmmf-chunks")
+
+
 class _FetchingStore(Store):
     supports_writes = supports_deletes = supports_listing = False
 
@@ -57,7 +63,9 @@ class _FetchingStore(Store):
             offset, length = -byte_range.suffix, byte_range.suffix
         elif isinstance(byte_range, OffsetByteRequest):
             self._unused()
-        data = await asyncio.get_running_loop().run_in_executor(_requests, self._fetch, key, offset, length)
+        data = await asyncio.get_running_loop().run_in_executor(
+            _requests(os.getpid()), self._fetch, key, offset, length
+        )
         return None if data is None else prototype.buffer.from_bytes(data)
 
     def __eq__(self, other: object) -> bool:

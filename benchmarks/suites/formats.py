@@ -1,0 +1,127 @@
+"""Matrices straight from their fields' files, on two 1 GB workers; and our path to local Zarr chunks beside Zarr's."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import zarr
+from nibabel import Nifti2Header, cifti2
+
+import distmmf
+from benchmarks.harness import Row, run_command, timed
+from benchmarks.inputs import COMMAND, write_kernel
+from distmmf.gallery import spatial_kernel
+from distmmf.runtime import workspace
+from distmmf.sources.protocol import spans
+
+Strips = Callable[[], Iterator[tuple[slice, np.ndarray]]]
+
+WORKERS = ["--workers=2", "--memory-limit=1GB", "--overwrite", "--json"]
+LAYOUTS = {
+    "uncompressed": {},
+    "Zstandard": {"compressors": zarr.codecs.ZstdCodec()},
+    "Blosc": {"compressors": zarr.codecs.BloscCodec(cname="lz4")},
+    "Zstandard, 128² in shards": {"compressors": "auto", "chunks": (128, 128), "shards": (2048, 2048)},
+}
+
+
+def run(folder: Path, large: bool) -> Iterator[Row]:
+    size = 60_000 if large else 12_000
+    for name, write, strips in (
+        ("cohort.grm.bin", write_relationships, partial(relationships, size)),
+        ("brain.dconn.nii", write_connectome, partial(connectome, size)),
+    ):
+        if 1.2 * 4 * size**2 > shutil.disk_usage(folder).free:
+            yield Row(name, float("nan"), note="skipped: too little disk")
+            continue
+        write(folder / name, size, strips)
+        yield from _commands(folder / name, size, strips)
+        (folder / name).unlink()
+    yield from _local_chunks(folder, 8192 if large else 4096)
+
+
+def relationships(size: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Strips of a cohort with twelve axes of ancestry, and families of four in random order."""
+    rng = np.random.default_rng(0)
+    ancestry = (rng.standard_normal((size, 12)) * 0.15 * 0.85 ** np.arange(12)).astype(np.float32)
+    family = rng.permutation(size) // 4
+    for rows in spans(size, 512):
+        strip = ancestry[rows] @ ancestry.T
+        strip[family[rows, None] == family] += 0.5
+        strip[:, rows] += 0.5 * np.eye(len(strip), dtype=np.float32)
+        yield rows, strip
+
+
+def connectome(size: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Strips of correlations that fall with distance, on top of those of seventeen networks."""
+    rng = np.random.default_rng(0)
+    loadings = rng.dirichlet(np.linspace(0.05, 0.3, 17), size).astype(np.float32)
+    loadings /= np.linalg.norm(loadings, axis=1, keepdims=True)
+    nearness = spatial_kernel(size, length_scale=0.02)
+    for rows in spans(size, 512):
+        yield rows, 0.7 * nearness.read(rows, slice(None)) + (0.3 * loadings[rows]) @ loadings.T
+
+
+def write_relationships(path: Path, size: int, strips: Strips) -> None:
+    with path.open("wb") as file:
+        for rows, strip in strips():
+            file.writelines(row[: index + 1] for index, row in enumerate(strip, rows.start))
+    path.with_suffix(".id").write_text("".join(f"F{index}\tI{index}\n" for index in range(size)))
+
+
+def write_connectome(path: Path, size: int, strips: Strips) -> None:
+    """NiBabel writes the header. It would want all the values in memory."""
+    cortex = cifti2.BrainModelAxis.from_surface(np.arange(size), size, "cortex_left")
+    header = Nifti2Header()
+    header.set_data_shape((1, 1, 1, 1, size, size))
+    header.set_intent("ConnDense")
+    header.extensions.append(cifti2.Cifti2Extension(32, cifti2.Cifti2Header.from_axes([cortex] * 2).to_xml()))
+    with path.open("wb") as file:
+        header.write_to(file)
+        file.seek(header.get_data_offset())
+        file.writelines(strip for _, strip in strips())
+
+
+def _commands(path: Path, size: int, strips: Strips) -> Iterator[Row]:
+    case = f"{path.name}, {size:,} rows ({path.stat().st_size / 1e9:.1f} GB)"
+    baseline = "one plain read of the file", timed(partial(_read_file, path), repeats=2)[0]
+    vectors = path.with_name("vectors.npy")
+    seconds, peak, _ = run_command([*COMMAND, "eigenpairs", path, vectors, "--count=10", *WORKERS])
+    note = f"peak {peak:.2f} GB; largest relative residual {_residual(np.load(vectors), strips):.0e}"
+    yield Row(f"{case}: ten eigenvectors", seconds, *baseline, note)
+    seconds, peak, output = run_command([*COMMAND, "compress", path, path.with_name("out"), *WORKERS])
+    result = json.loads(output)
+    note = f"peak {peak:.2f} GB; error {result['relative_error']:.4f} in {result['nbytes'] / 1e6:.1f} MB"
+    yield Row(f"{case}: compress", seconds, *baseline, note)
+
+
+def _read_file(path: Path) -> None:
+    room = bytearray(2**23)
+    with path.open("rb", buffering=0) as file:
+        while file.readinto(room):
+            pass
+
+
+def _residual(vectors: np.ndarray, strips: Strips) -> float:
+    """Against the entries as they were made, and not as they were read."""
+    images = np.vstack([strip @ vectors for _, strip in strips()])
+    values = (vectors * images).sum(axis=0)
+    return float((np.linalg.norm(images - vectors * values, axis=0) / values).max())
+
+
+def _local_chunks(folder: Path, size: int) -> Iterator[Row]:
+    tiles = list(product(spans(size, 1024), spans(size, 2048)))
+    for name, layout in LAYOUTS.items():
+        path = write_kernel(folder / "kernel", size, **layout)
+        source, array = distmmf.open_matrix(path), zarr.open_array(path)
+        readers = lambda tile, s=source: s.read(*tile, workspace((1024, 2048), s.dtype)), array.__getitem__
+        with ThreadPoolExecutor(2) as pool:
+            ours, theirs = (
+                timed(lambda r=read: [b.size for b in pool.map(r, tiles)], 3)[0] for read in readers
+            )
+        yield Row(f"Local chunks, {name}", ours, "Zarr's own pipeline", theirs)
