@@ -22,6 +22,8 @@ _EXPORTS = {
     "laplacian": "sources",
     "open_matrix": "sources",
     "open_table": "sources",
+    "Compressed": "compression.result",
+    "compress": "compression.compress",
     "Factorization": "mmf.result.factorization",
     "factorize": "mmf.factorize",
     "insert": "mmf.insert",

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from distmmf.errors import CompressedStoreError
+
 Command = Callable[..., Any]
 
 _DERIVED = ("covariance", "correlation", "kernel", "laplacian", "normalized-laplacian", "diffusion")
@@ -203,9 +205,19 @@ def _opening(command: Command, decorators: list[Any], opener: str) -> Command:
         # A plot of latent points is the one use of an optional source that wants a table.
         plain = "open_table" if arguments.get("kind") == "latent" else opener
         function = getattr(sources, derived.removeprefix("normalized-") if derived else plain)
-        return command(source=None if source is None else function(source, **given), **arguments)
+        return command(source=None if source is None else _open(function, source, given), **arguments)
 
     return _decorated(with_source, decorators)
+
+
+def _open(function: Callable[..., Any], source: Any, given: dict[str, Any]) -> Any:
+    """A compressed matrix is decoded first, which the readers cannot do."""
+    import distmmf
+
+    try:
+        return function(source, **given)
+    except CompressedStoreError:
+        return function(distmmf.load(source), **given)
 
 
 def _require_separate_out(sources: list[str], out: Path) -> None:

@@ -39,8 +39,8 @@ def compress(source: Source, out: str, options: ClusterOptions, as_json: bool, *
 
     Other commands take OUT as their SOURCE. If it is interrupted, the same command resumes.
     """
-    from distmmf.compression.compress import compress
+    import distmmf
 
     with cluster(options, source.nbytes) as running:
-        result = compress(source, out, **arguments, **running)
+        result = distmmf.compress(source, out, **arguments, **running)
     report({**result.info, **result.summary(), "store": out}, str(result), as_json)

@@ -32,7 +32,6 @@ def verify(
     Given the SOURCE of an MMF or a compressed matrix, also recompute the relative error, in one pass over the matrix.
     """
     import distmmf
-    from distmmf.compression.result import Compressed
     from distmmf.loading import from_contents
     from distmmf.store import read_store, redact
     from distmmf.store.folder import open_folder
@@ -48,7 +47,7 @@ def verify(
     contents = read_store(store)
     contents.verify()
     result = from_contents(contents)
-    if isinstance(result, distmmf.Factorization | Compressed):
+    if isinstance(result, distmmf.Factorization | distmmf.Compressed):
         summary["relative_error"] = result.relative_error
         symmetrize = symmetrize or result.info.get("options", {}).get("symmetrize", False)
     if source is not None:

@@ -1,0 +1,48 @@
+"""Compression as a job: on workers, resumed, and through the command."""
+
+import json
+
+import numpy as np
+import pytest
+
+import distmmf
+from distmmf.compression import search
+from tests.compression.matrices import low_rank, spatial_kernel
+from tests.operations.matrices import write_kernel
+
+
+def test_a_job_interrupted_on_threads_resumes_on_workers(client, tmp_path, monkeypatch):
+    matrix, out = write_kernel(tmp_path / "matrix.zarr", 2100), tmp_path / "c.zarr"
+    unbroken = distmmf.compress(matrix, client=client)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(search, "fit", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            distmmf.compress(matrix, out)
+    resumed = distmmf.compress(matrix, out, client=client)
+    assert resumed.info["provenance"]["resumed_tasks"] > 0
+    assert not {"Sketching", "Trying designs", "Measuring"} & set(resumed.info["timings"])
+    assert resumed.summary() == unbroken.summary()
+    assert np.array_equal(resumed[:50], unbroken[:50])
+
+
+def test_the_commands(run_cli, tmp_path):
+    matrix = spatial_kernel(200) + low_rank(200, 2)
+    np.save(source := tmp_path / "matrix.npy", matrix)
+    np.save(other := tmp_path / "other.npy", matrix + 0.01)
+    out = tmp_path / "c.zarr"
+
+    def summary(*arguments):
+        return json.loads(run_cli(*arguments, "--json").stdout)
+
+    assert summary("plan", source, "--compress")["passes"] == 2
+    made = summary("compress", source, out, "--max-bytes", "10kB")
+    assert summary("info", out)["nbytes"] == made["nbytes"] <= 10_000
+    assert summary("verify", out, source)["recomputed_error"] == pytest.approx(made["relative_error"])
+    assert "another matrix" in run_cli("verify", out, other, code=2).stderr
+    run_cli("eigenpairs", out, tmp_path / "pairs.csv", "--count", 2)
+    with pytest.raises(distmmf.InputError, match=r"distmmf\.load"):
+        distmmf.open_matrix(out)
