@@ -12,23 +12,6 @@ _LANES_IN_CACHE = 256
 
 
 @kernel
-def fill_with_means(block: np.ndarray, observed: np.ndarray) -> None:
-    """Replace each NaN with its column's mean (0 if it has none), and count the rest in `observed`."""
-    means = np.zeros(block.shape[1])
-    for row in range(block.shape[0]):
-        for column in range(block.shape[1]):
-            value = block[row, column]
-            observed[column] += value == value
-            means[column] += value if value == value else 0.0
-    for column in range(block.shape[1]):
-        means[column] /= max(observed[column], 1)
-    for row in range(block.shape[0]):
-        for column in range(block.shape[1]):
-            value, mean = block[row, column], means[column]
-            block[row, column] = value if value == value else mean
-
-
-@kernel
 def whiten(
     rows: np.ndarray, mean: np.ndarray, weight: np.ndarray, white: np.ndarray, seen: np.ndarray
 ) -> None:

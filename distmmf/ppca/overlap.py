@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.ppca.summary import tiles
+from distmmf.sources.moments import tiles
 from distmmf.sources.passes import Passes
 
 _LANDMARKS_OF_A_KIND = 16

@@ -13,11 +13,10 @@ import numpy as np
 from scipy.linalg.lapack import dpocon
 
 from distmmf.errors import InputError
-from distmmf.sources.protocol import spans
+from distmmf.sources.moments import Moments, block_moments, rough_mean, shifted_tiles, tiles
 
 # A Gram matrix of unit columns whose inverse is below this norm holds every eigenvalue to about 1e-10.
 _TRUSTED_INVERSE_NORM = 1e5
-_TILE_ENTRIES = 2**17
 GRAM_TILE_ROWS = 2048
 """Enough to outweigh the d×d result that each product writes."""
 
@@ -34,6 +33,14 @@ class Summary(NamedTuple):
     """(d,) summed squared deviations from the mean."""
     root: np.ndarray
     """(min(n − 1, d), d) root of the centred rows; (0, 0) where it was not asked for."""
+
+    @classmethod
+    def of(cls, samples: int, moments: Moments, root: np.ndarray) -> Summary:
+        return cls(np.asarray(samples), moments.count, moments.mean, moments.squares, root)
+
+    @property
+    def moments(self) -> Moments:
+        return Moments(self.observed, self.mean, self.squares)
 
     @property
     def has_root(self) -> bool:
@@ -61,48 +68,43 @@ class Summary(NamedTuple):
 
 @np.errstate(over="ignore", invalid="ignore")
 def summarize(
-    block: np.ndarray, origin: tuple[int, int] = (0, 0), with_root: bool = True, compiled: bool = False
+    block: Any, origin: tuple[int, int] = (0, 0), with_root: bool = True, compiled: bool = False
 ) -> Summary:
-    """Summarize rows. Gaps are filled in place; `origin` places the block in the table, for messages.
+    """Summarize rows: an array, or without a root a CSR array. For a root, gaps are filled in place.
 
-    `compiled` says that there is enough such work to repay the loading of a kernel.
+    `origin` places the block in the table, for messages. `compiled` says that there is enough such work to repay
+    the loading of a kernel.
     """
-    if not isinstance(block, np.ndarray):
-        return _summarize_sparse(block)
-    # The mean of a few rows is close enough to centre on, and saves a pass. The rest is the drift.
-    probe = block[:: max(1, len(block) // 256)]
-    if np.isfinite(probe).all():
-        summary = _summarize_finite(block, probe, with_root, compiled)
-        if summary is not None:
-            return summary
-    observed = fill_gaps(block, origin)
-    summary = _summarize_finite(block, probe, with_root, compiled)
-    if summary is None:
+    count, width = block.shape
+    is_tall = with_root and count > width
+    if is_tall and (found := _tall_root(block, compiled)):
+        return Summary.of(count, *found)
+    moments = checked_moments(block, origin)
+    if not with_root:
+        return Summary.of(count, moments, np.empty((0, 0)))
+    fill_gaps(block, moments)
+    found = _tall_root(block, compiled) if is_tall else (moments, contrasts(block))
+    if found is None:
         raise overflow_error()
-    return summary._replace(observed=observed)
+    return Summary.of(count, moments, found[1])
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def merge(first: Summary, second: Summary) -> Summary:
     """The summary of both sets of rows."""
-    observed = first.observed + second.observed
-    share = second.observed / np.maximum(observed, 1)
-    step = second.mean - first.mean
-    between = np.sqrt(first.observed * share) * step
-    squares = first.squares + second.squares + between**2
-    if not np.isfinite(squares.sum()):
+    moments, root = first.moments + second.moments, first.root
+    if not np.isfinite(moments.squares.sum()):
         raise overflow_error()
-    root = root_of(np.vstack([first.root, second.root, between])) if first.has_root else first.root
-    return Summary(
-        np.asarray(first.samples + second.samples), observed, first.mean + share * step, squares, root
-    )
+    if first.has_root:
+        root = root_of(np.vstack([first.root, second.root, first.moments.between(second.moments)]))
+    return Summary.of(int(first.samples + second.samples), moments, root)
 
 
 def root_of(rows: np.ndarray) -> np.ndarray:
     """A root of float64 rows, which are taken as they are, not centred."""
     if len(rows) <= rows.shape[1]:
         return rows
-    return _root(rows.T @ rows, lambda: (rows[part] for part in tiles(rows.shape)))
+    return _root(rows.T @ rows, lambda: (rows[part] for part in tiles(rows.shape, GRAM_TILE_ROWS)))
 
 
 def contrasts(block: np.ndarray) -> np.ndarray:
@@ -110,11 +112,6 @@ def contrasts(block: np.ndarray) -> np.ndarray:
     rows = np.subtract(block[1:], block[0], dtype=np.float64)
     rows -= rows.sum(axis=0) / (len(block) + np.sqrt(len(block)))
     return rows
-
-
-def tiles(shape: tuple[int, ...], least: int = GRAM_TILE_ROWS) -> list[slice]:
-    """Runs of rows that stay in the processor's cache while they are converted and multiplied."""
-    return spans(shape[0], max(least, _TILE_ENTRIES // max(shape[1], 1)))
 
 
 def refuse_infinities(block: np.ndarray, origin: tuple[int, int]) -> None:
@@ -131,36 +128,37 @@ def overflow_error() -> InputError:
     return InputError("the table's values are so large that their squares overflow; rescale them")
 
 
-def fill_gaps(block: np.ndarray, origin: tuple[int, int]) -> np.ndarray:
-    """Overwrite each NaN with its column's mean, and count the other entries by column."""
-    from distmmf.kernels.gaps import fill_with_means
+def checked_moments(block: Any, origin: tuple[int, int]) -> Moments:
+    moments = block_moments(block)
+    if not np.isfinite(moments.squares.sum()):
+        if isinstance(block, np.ndarray):
+            refuse_infinities(block, origin)
+        raise overflow_error()
+    return moments
 
-    refuse_infinities(block, origin)
-    observed = np.zeros(block.shape[1], np.int64)
-    fill_with_means(block, observed)
-    return observed
+
+def fill_gaps(block: np.ndarray, moments: Moments) -> None:
+    """Overwrite each NaN with its column's mean."""
+    if (moments.count < len(block)).any():
+        np.copyto(block, moments.mean, where=np.isnan(block), casting="same_kind")
 
 
-def _summarize_finite(
-    block: np.ndarray, probe: np.ndarray, with_root: bool, compiled: bool
-) -> Summary | None:
-    """None if a sum turns out not to be finite."""
-    count, width = block.shape
-    shift = probe[0] + np.subtract(probe, probe[0], dtype=np.float64).mean(axis=0)
-    tall = with_root and count > width
-    products, total = _products(block, shift, compiled) if tall else _squares(block, shift)
-    drift = total / count
-    squares = np.maximum((products.diagonal() if tall else products) - total * drift, 0)
-    if not np.isfinite(squares.sum()):
+def _tall_root(block: np.ndarray, compiled: bool) -> tuple[Moments, np.ndarray] | None:
+    """The moments and a root from one product, or None if the rows turn out to hold more than finite numbers."""
+    shift = rough_mean(block)
+    if not np.isfinite(shift).all():
         return None
-    if tall:
-        products -= np.outer(total, drift)
-        root = _root(
-            products, lambda: (np.subtract(tile, drift, out=tile) for tile in _shifted(block, shift))
-        )
-    else:
-        root = contrasts(block) if with_root else np.empty((0, 0))
-    return Summary(np.asarray(count), np.full(width, count), shift + drift, squares, root)
+    gram, total = _products(block, shift, compiled)
+    moments = Moments.about(shift, np.full(len(shift), len(block)), total, gram.diagonal())
+    if not np.isfinite(moments.squares.sum()):
+        return None
+    drift = total / len(block)
+    gram -= np.outer(total, drift)
+
+    def centred() -> Iterator[np.ndarray]:
+        return (np.subtract(tile, drift, out=tile) for tile in shifted_tiles(block, shift, GRAM_TILE_ROWS))
+
+    return moments, _root(gram, centred)
 
 
 def _products(block: np.ndarray, shift: np.ndarray, compiled: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -171,41 +169,10 @@ def _products(block: np.ndarray, shift: np.ndarray, compiled: bool) -> tuple[np.
         if beats_blas(len(shift)):
             return shifted_products(block, shift)
     gram, total = np.zeros((len(shift), len(shift))), np.zeros(len(shift))
-    for tile in _shifted(block, shift):
+    for tile in shifted_tiles(block, shift, GRAM_TILE_ROWS):
         gram += tile.T @ tile
         total += np.ones(len(tile)) @ tile
     return gram, total
-
-
-def _squares(block: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The same with only the Gram matrix's diagonal."""
-    squares, total = np.zeros((2, len(shift)))
-    for tile in _shifted(block, shift, least=1):
-        squares += np.einsum("ij,ij->j", tile, tile)
-        total += tile.sum(axis=0)
-    return squares, total
-
-
-def _summarize_sparse(block: Any) -> Summary:
-    """Without a root, of a CSR array of finite entries."""
-    count, width = block.shape
-    mean = block.sum(axis=0) / count
-    zeros = count - np.bincount(block.indices, minlength=width)
-    squares = np.bincount(block.indices, (block.data - mean[block.indices]) ** 2, width) + zeros * mean**2
-    if not np.isfinite(squares.sum()):
-        raise overflow_error()
-    return Summary(np.asarray(count), np.full(width, count), mean, squares, np.empty((0, 0)))
-
-
-def _shifted(block: np.ndarray, shift: np.ndarray, least: int = GRAM_TILE_ROWS) -> Iterator[np.ndarray]:
-    """`block − shift` in float64, tile after tile in the same memory."""
-    parts = tiles(block.shape, least)
-    work = np.empty((parts[0].stop, block.shape[1]))
-    for part in parts:
-        tile = work[: part.stop - part.start]
-        tile[:] = block[part]
-        tile -= shift
-        yield tile
 
 
 def _root(gram: np.ndarray, rows: Callable[[], Iterator[np.ndarray]]) -> np.ndarray:

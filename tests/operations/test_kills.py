@@ -97,7 +97,7 @@ def test_a_fit_with_gaps_resumes(start, tmp_path, out):
     command = python_module("distmmf", "ppca", tmp_path / "table.zarr", "--components", 8)
     assert "Starting variational Bayes" in start([*command, tmp_path / "unbroken.zarr"]).finish().log
     driver = start([*command, out])
-    wait_for(lambda: list(out.glob(".distmmf/*/steps/em-*[0-9]")))
+    wait_for(lambda: list(out.glob(".distmmf/*/steps/ascent-*[0-9]")))
     kill(driver)
     assert "Starting variational Bayes" not in start([*command, out]).finish().log
     resumed, truth = distmmf.load(out), distmmf.load(tmp_path / "unbroken.zarr")

@@ -12,7 +12,8 @@ from distmmf.errors import InputError
 from distmmf.ppca.gaussian import Gaussian, Posterior
 from distmmf.ppca.model import Components, restore_masked, select_active
 from distmmf.ppca.packed import congruent, unpack
-from distmmf.ppca.summary import refuse_infinities, tiles
+from distmmf.ppca.summary import refuse_infinities
+from distmmf.sources.moments import tiles
 
 # Output: what each row's result runs over.
 AXES = {

@@ -12,8 +12,8 @@ from distmmf.ppca.gaussian import Gaussian
 from distmmf.ppca.model import select_active
 from distmmf.ppca.solvers.methods import Solver
 from distmmf.ppca.solvers.patterns import PATTERNS, draw_for_rows
-from distmmf.ppca.summary import tiles
 from distmmf.sources import Source
+from distmmf.sources.moments import tiles
 from distmmf.sources.views import View
 
 _SHARE = 0.25

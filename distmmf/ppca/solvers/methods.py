@@ -26,10 +26,11 @@ from distmmf.ppca.solvers.patterns import Patterns, find_patterns, merge_pattern
 from distmmf.ppca.solvers.spectrum import Spectrum
 from distmmf.ppca.solvers.variational import Expectations, Problem, expect
 from distmmf.ppca.solvers.wide import survey_columns
-from distmmf.ppca.summary import Summary, merge, summarize, tiles
+from distmmf.ppca.summary import Summary, merge, summarize
 from distmmf.ppca.weights import Scaling
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source
+from distmmf.sources.moments import tiles
 from distmmf.sources.passes import Passes, add
 
 log = logging.getLogger("distmmf")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distmmf.ppca.summary import tiles
+from distmmf.sources.moments import tiles
 
 
 class Product(NamedTuple):

@@ -20,7 +20,7 @@ from distmmf.ppca.gaussian import GAP_NOISE_FLOOR, Gaussian
 from distmmf.ppca.packed import congruent, diagonal, outer_products, unpack
 from distmmf.ppca.pooling import fit_noise_prior, noise_penalty
 from distmmf.ppca.solvers.patterns import contrast_sums
-from distmmf.ppca.summary import tiles
+from distmmf.sources.moments import tiles
 
 # Beyond this k, regressing the prior, which has k² unknowns, costs more than the steps that it saves.
 _LARGEST_EXPANDED = 41

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distmmf.ppca.solvers.spectrum import Spectrum
-from distmmf.ppca.summary import Summary, contrasts, fill_gaps, root_of, summarize
+from distmmf.ppca.summary import Summary, checked_moments, contrasts, fill_gaps, root_of
 from distmmf.sources.passes import Passes
 
 
@@ -44,9 +44,10 @@ def survey_columns(
 def _summarize(
     block: np.ndarray, origin: tuple[int, int], weights: np.ndarray | None, standardize: bool
 ) -> Columns:
-    summary = summarize(block, origin, with_root=False)
+    moments = checked_moments(block, origin)
+    fill_gaps(block, moments)
     root = root_of(_scaled_contrasts(block, origin[1], weights, standardize).T)
-    return Columns(summary.observed, summary.mean, summary.squares, root)
+    return Columns(moments.count, moments.mean, moments.squares, root)
 
 
 def _join(first: Columns, second: Columns) -> Columns:
@@ -62,7 +63,7 @@ def _project(
     standardize: bool,
 ) -> np.ndarray:
     if np.isnan(block).any():
-        fill_gaps(block, origin)
+        fill_gaps(block, checked_moments(block, origin))
     return left @ _scaled_contrasts(block, origin[1], weights, standardize)
 
 

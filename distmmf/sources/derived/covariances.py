@@ -9,7 +9,7 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.derived.gram import Gram
-from distmmf.sources.derived.moments import Measured, measure_columns
+from distmmf.sources.derived.measured import Measured, measure_columns
 from distmmf.sources.derived.pairwise import Pairwise
 from distmmf.sources.opening import open_table
 from distmmf.sources.protocol import Source, describe_index

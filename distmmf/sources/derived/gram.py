@@ -8,7 +8,7 @@ import numpy as np
 
 from distmmf.runtime import workspace
 from distmmf.sources.arrays import ArraySource
-from distmmf.sources.derived.moments import sum_over
+from distmmf.sources.derived.measured import sum_over
 from distmmf.sources.protocol import Source, spans
 from distmmf.sources.staging import BLOCK_BYTES, read_reused
 from distmmf.sources.views import View

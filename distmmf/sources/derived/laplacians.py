@@ -10,7 +10,7 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.sources.absent import check_absent_chunks
 from distmmf.sources.derived.gram import Gram
-from distmmf.sources.derived.moments import Measured, column_blocks, row_strips, sum_over
+from distmmf.sources.derived.measured import Measured, column_blocks, row_strips, sum_over
 from distmmf.sources.derived.point_kernels import RadialKernel
 from distmmf.sources.opening import open_square
 from distmmf.sources.options import ReadOptions

@@ -9,7 +9,7 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.derived.gram import MOST_ROWS_SUMMED_AT_ONCE, samples_at_once
-from distmmf.sources.derived.moments import sum_over
+from distmmf.sources.derived.measured import sum_over
 from distmmf.sources.protocol import Source, describe_index, spans
 from distmmf.sources.views import View
 

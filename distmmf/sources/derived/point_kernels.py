@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from distmmf.errors import InputError
 from distmmf.runtime import workspace
 from distmmf.sources.derived.gram import Gram
-from distmmf.sources.derived.moments import Measured, column_blocks, measure_columns, row_strips, sum_over
+from distmmf.sources.derived.measured import Measured, column_blocks, measure_columns, row_strips, sum_over
 from distmmf.sources.objects import is_instance
 from distmmf.sources.opening import open_table
 from distmmf.sources.protocol import Source, describe_index, digest, spans

@@ -1,39 +1,23 @@
-"""One pass over a table for what centres and scales it."""
+"""Views that need one pass over a table, for what centres and scales it."""
 
 from __future__ import annotations
 
 import operator
 from abc import abstractmethod
-from dataclasses import dataclass
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.runtime import workspace
 from distmmf.sources.arrays import ArraySource
+from distmmf.sources.moments import Moments, block_moments
 from distmmf.sources.protocol import Source, describe_entry, spans
 from distmmf.sources.staging import SENT_BYTES, block_shape, read_reused
 from distmmf.sources.views import View
 
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
-
-
-@dataclass(frozen=True)
-class Moments:
-    """For each column: how many values it has, their mean, and the sum of their squared deviations."""
-
-    count: np.ndarray
-    mean: np.ndarray
-    squares: np.ndarray
-
-    def __add__(self, other: Moments) -> Moments:
-        count, shift = self.count + other.count, other.mean - self.mean
-        share = other.count / np.maximum(count, 1)
-        squares = self.squares + other.squares + shift * (shift * self.count * share)
-        return Moments(count, self.mean + shift * share, squares)
 
 
 class Measured(View):
@@ -88,21 +72,15 @@ def _strip_moments(rows: slice, table: Source, gap_remedy: str | None) -> Moment
     parts = []
     for columns in column_blocks(table):
         block = read_reused(table, rows, columns)
-        finite = np.isfinite(block)
-        is_whole = finite.all()
-        if not is_whole and (refused := ~finite if gap_remedy else np.isinf(block)).any():
+        moments = block_moments(block)
+        is_sound = np.isfinite(moments.squares).all() and not (
+            gap_remedy and (moments.count < len(block)).any()
+        )
+        if not is_sound and (refused := ~np.isfinite(block) if gap_remedy else np.isinf(block)).any():
             row, column = divmod(int(refused.argmax()), block.shape[1])
             place = describe_entry(table, rows.start + row, columns.start + column)
             if np.isinf(block[row, column]):
                 raise InputError(f"{table.name} has {block[row, column]} at {place}; values must be finite")
             raise InputError(f"{table.name} has a gap at {place}; {gap_remedy}")
-        # Measured from one of its own values, a constant column has exactly no spread.
-        origin = block[0] if is_whole else np.nan_to_num(np.fmax.reduce(block))
-        values = np.subtract(block, origin, out=workspace(block.shape, np.float64), dtype=np.float64)
-        count = np.full(block.shape[1], len(block)) if is_whole else finite.sum(axis=0)
-        if not is_whole:
-            values[~finite] = 0
-        mean = values.sum(axis=0) / np.maximum(count, 1)
-        np.subtract(values, mean, out=values, where=True if is_whole else finite)
-        parts.append((count, origin + mean, np.einsum("ij,ij->j", values, values)))
+        parts.append((moments.count, moments.mean, moments.squares))
     return Moments(*map(np.concatenate, zip(*parts, strict=True)))
