@@ -42,7 +42,7 @@ def test_the_commands(run_cli, tmp_path):
     made = summary("compress", source, out, "--max-bytes", "10kB")
     assert summary("info", out)["nbytes"] == made["nbytes"] <= 10_000
     assert summary("verify", out, source)["recomputed_error"] == pytest.approx(made["relative_error"])
-    assert "another matrix" in run_cli("verify", out, other, code=2).stderr
+    assert "another matrix" in run_cli("verify", out, other, code=5).stderr
     run_cli("eigenpairs", out, tmp_path / "pairs.csv", "--count", 2)
     with pytest.raises(distmmf.InputError, match=r"distmmf\.load"):
         distmmf.open_matrix(out)
