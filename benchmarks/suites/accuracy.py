@@ -34,7 +34,7 @@ PMMF_ERRORS = {
 
 
 def run(folder: Path, large: bool) -> Iterator[Row]:
-    matrices = {name: matrix.astype(float) for name, matrix in _matrices()}
+    matrices = {name: matrix.astype(float) for name, matrix in public_matrices()}
     for sweeps in (0, 10) if large else (0,):
         ratios, total = [], 0.0
         for name, matrix in matrices.items():
@@ -52,7 +52,7 @@ def run(folder: Path, large: bool) -> Iterator[Row]:
         yield Row(f"all, refine={sweeps}", total, note=note)
 
 
-def _matrices() -> Iterator[tuple[str, np.ndarray]]:
+def public_matrices() -> Iterator[tuple[str, np.ndarray]]:
     everything = slice(None), slice(None)
     squares = squareform(pdist(load_digits().data, "sqeuclidean"))
     yield "wide digits kernel", np.exp(-squares / np.median(squares))

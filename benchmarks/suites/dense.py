@@ -1,6 +1,5 @@
-"""The main job, from Zarr to a store: on threads and on workers, as it grows, and appended to."""
+"""The main job, from Zarr to a store: on threads and on workers, and as it grows."""
 
-import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,6 @@ import zarr
 import distmmf
 from benchmarks.harness import Row, timed
 from benchmarks.inputs import READ_PASS, read_pass, write_kernel
-from distmmf.gallery import spatial_kernel
 from distmmf.runtime.cluster import local_cluster
 from distmmf.sources.protocol import spans
 
@@ -38,18 +36,6 @@ def run(folder: Path, large: bool) -> Iterator[Row]:
     half = write_kernel(folder / "half", size // 2)
     halved = timed(partial(factorize, half, out=folder / "half.mmf"), repeats=3)[0]
     yield Row(f"{size:,} rows, threads", on_threads, f"{size // 2:,} rows", halved)
-    yield _append(source, out, size, on_threads)
-
-
-def _append(source: Path, out: Path, size: int, fresh_seconds: float) -> Row:
-    grown, array = spatial_kernel(size + size // 100), zarr.open_array(source)
-    array.resize(grown.shape)
-    array[size:], array[:size, size:] = (rows := grown.read(slice(size, None), slice(None))), rows[:, :size].T
-    copies = iter([shutil.copytree(out, f"{out}-{number}") for number in range(3)])
-    seconds, f = timed(lambda: distmmf.insert(next(copies), source), repeats=3)
-    fresh = distmmf.factorize(source, order=4, core_size=256)
-    note = f"{f.info['append']['route']}; error {f.relative_error:.4f}, afresh {fresh.relative_error:.4f}"
-    return Row(f"1% more rows than {size:,}, threads", seconds, "a fresh run", fresh_seconds, note)
 
 
 def _probed_error(f: distmmf.Factorization, source: Path) -> float:

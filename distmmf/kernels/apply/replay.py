@@ -1,6 +1,7 @@
 """Run a sketch through standing levels, and refit those whose rows have changed.
 
 A row is held only from its first level until it retires, as its rows of `Y` and `W` side by side in a pool.
+Taken depth first, the levels need so few rows at a time that the pool stays in the cache.
 """
 
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distmmf.kernels.apply.rotate import apply_levels, tuple_size
-from distmmf.kernels.jit import strict_kernel
+from distmmf.kernels.jit import kernel, strict_kernel
 from distmmf.kernels.lanes import lane_count, load, multiply_add, sum_lanes, zeros
 from distmmf.kernels.search.level import polish_wavelet
 from distmmf.kernels.search.linalg import smallest_rotation
@@ -38,6 +39,29 @@ class Work(NamedTuple):
     """(1, k, k), in the pool's dtype."""
     lanes: np.ndarray
     """For `apply_levels`."""
+
+
+@kernel
+def depth_first(earlier: np.ndarray) -> np.ndarray:
+    """An order of the levels in which each follows its `earlier` ones (levels, order; -1 for none) closely."""
+    order, stack = np.empty(len(earlier), np.int64), np.empty(len(earlier), np.int64)
+    visited, count = np.full(len(earlier), -1), 0
+    for root in range(len(earlier) - 1, -1, -1):
+        if visited[root] >= 0:
+            continue
+        stack[0], visited[root], depth = root, 0, 1
+        while depth:
+            level = stack[depth - 1]
+            if visited[level] == earlier.shape[1]:
+                order[count] = level
+                count, depth = count + 1, depth - 1
+                continue
+            before = earlier[level, visited[level]]
+            visited[level] += 1
+            if before >= 0 and visited[before] < 0:
+                stack[depth], visited[before] = before, 0
+                depth += 1
+    return order
 
 
 @strict_kernel

@@ -58,16 +58,18 @@ def held_out_error(
 ) -> tuple[np.ndarray, float]:
     """The squares of each row of `QC − HQ` on the held-out columns, and the standard error of their sum."""
     parts = StripPasses(job, sketch.values, length=4096).map("Estimating the error", _held_out_columns)
-    y = np.concatenate(parts, dtype=np.float64)
-    w = random_rows(sketch.seed, slice(0, len(y)))[:, HELD_OUT].toarray()
+    y = np.concatenate(parts)
+    w = random_rows(sketch.seed, slice(0, len(y)))[:, HELD_OUT].astype(y.dtype).toarray()
     for side in (y, w):
-        rotate_rows(side, np.array(tuples), np.array(rotations))
+        rotate_rows(side, np.array(tuples), rotations.astype(y.dtype))
     y[core_indices] -= core @ w[core_indices]
-    by_row = np.zeros((len(y), 1))
+    by_row = np.zeros((len(y), 1), y.dtype)
     by_row[tuples[:, 0], 0] = diagonal
     y -= np.multiply(w, by_row, out=w)
     np.square(y, out=y)
-    return y.sum(axis=1), float(y.sum(axis=0).std(ddof=1) * np.sqrt(HELD_OUT_COLUMNS))
+    return y.sum(axis=1).astype(np.float64), float(
+        y.sum(axis=0, dtype=float).std(ddof=1) * np.sqrt(HELD_OUT_COLUMNS)
+    )
 
 
 def with_held_out_error(f: Factorization, sketch: Sketch, job: Job) -> Factorization:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from distmmf.jobs.job import Job
-from distmmf.kernels.apply.replay import SketchRows, Work, assign_slots, load_row, replay_levels
+from distmmf.kernels.apply.basis import level_links
+from distmmf.kernels.apply.replay import SketchRows, Work, assign_slots, depth_first, load_row, replay_levels
 from distmmf.kernels.apply.rotate import rotation_scratch
 from distmmf.kernels.search.greedy import Levels, renumbered, search_branch
 from distmmf.mmf.engine.estimates import branch_blocks, fit_block
@@ -26,7 +27,10 @@ def open_levels(f: Factorization, sketch: Sketch, y: np.ndarray, job: Job, refit
         fine = slice(f.fine_levels)
         old = Levels(f.tuples[fine], f.rotations[fine], f.wavelet_diagonal[fine], f.level_errors[fine])
         levels = Levels.joined([*_first_levels(sketch, y, f.shape[0], f.order), old])
+        order = depth_first(level_links(levels.tuples, len(y), np.bool_(True))[0])
+        levels = levels.select(order)
         trunk_y, trunk_w = np.hsplit(_replay(levels, sketch.seed, y, f), 2)
+        levels = levels.select(np.argsort(order))
         matrix = fit_block(trunk_y[:, SEARCHED], trunk_w[:, SEARCHED])
         return with_trunk(f, levels, matrix, sketch.survey.squares.sum(), sketch.exponent, refit_steps)
 

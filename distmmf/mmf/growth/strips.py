@@ -9,13 +9,15 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.mmf.growth.reopening import recipe_of
 from distmmf.mmf.result.factorization import Factorization
-from distmmf.sources import Source, open_any
+from distmmf.sources import Source
 from distmmf.sources.labels import take_columns
+from distmmf.sources.opening import announce, open_source
+from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import show_label
 from distmmf.sources.recipe import input_kind, split_options
 
 _OF_GRAPHS = ("laplacian", "diffusion")
-_OF_THE_WHOLE = ("labels", "transpose")
+_OF_THE_WHOLE = ("labels", "transpose", "skip_lines")
 """These reading options describe the first input, and not the files of its kind."""
 
 
@@ -39,12 +41,13 @@ def open_strip(f: Factorization, rows: Any, options: dict[str, Any]) -> Source:
             options = {
                 name: value for name, value in recipe.reading.items() if name not in _OF_THE_WHOLE
             } | options
-    strip = open_any(rows[None] if isinstance(rows, np.ndarray) and rows.ndim == 1 else rows, **options)
-    require_width(f, strip)
+    rows = rows[None] if isinstance(rows, np.ndarray) and rows.ndim == 1 else rows
+    strip = announce(open_source(rows, "any", ReadOptions(**options)), "new rows", "columns")
+    _require_width(f, strip)
     return _labelled(f, strip)
 
 
-def require_width(f: Factorization, strip: Source) -> None:
+def _require_width(f: Factorization, strip: Source) -> None:
     """Refuse rows that are not the next ones."""
     size, (height, width) = f.shape[0], strip.shape
     if width == size + height:
