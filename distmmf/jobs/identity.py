@@ -149,6 +149,6 @@ def _encode(value: Any) -> Iterator[bytes | memoryview]:
     else:
         try:
             yield pickle.dumps(value)
-        except (pickle.PicklingError, TypeError, AttributeError):
-            # What cannot be compared counts as different.
+        except Exception:
+            # Libraries refuse to be pickled in many ways. What cannot be compared counts as different.
             yield uuid.uuid4().bytes

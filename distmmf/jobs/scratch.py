@@ -21,9 +21,6 @@ from distmmf.store.folder import Bytes, Folder, Location, open_folder
 
 _FOOTER = struct.Struct("<QQ")
 _USUAL_INDEX_BYTES = 16 << 10
-# A small piece is hashed while it is still in the processor's cache. Over a network, fewer requests matter more.
-_LOCAL_PIECE_BYTES = 1 << 20
-_REMOTE_PIECE_BYTES = 16 << 20
 _written: ContextVar[list[str]] = ContextVar("written")
 
 
@@ -53,7 +50,6 @@ class Scratch:
         self._memory: dict[str, dict[str, np.ndarray]] = {}
         self._folder: Folder | None = None if location is None else open_folder(location)
         self.is_remote = self._folder is not None and not self._folder.is_local
-        self._piece_bytes = _REMOTE_PIECE_BYTES if self.is_remote else _LOCAL_PIECE_BYTES
         if self._folder:
             self._folder.create()
 
@@ -182,8 +178,9 @@ class Scratch:
         return array if out is None or fits else _copy(array, out)
 
     def _pieces(self, array: np.ndarray) -> Iterator[memoryview]:
-        raw = as_bytes(array)
-        return (raw[start : start + self._piece_bytes] for start in range(0, len(raw), self._piece_bytes))
+        assert self._folder is not None
+        raw, size = as_bytes(array), self._folder.piece_bytes
+        return (raw[start : start + size] for start in range(0, len(raw), size))
 
 
 def _check(intact: bool) -> None:

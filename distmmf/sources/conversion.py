@@ -99,7 +99,13 @@ def convert(
         write_rows(output, opened, template, partial(_on_grid, layout.feature_shape), **running)
     else:
         chunks = (_CHUNK_ENTRIES // 4,) if is_sparse else _chunks(shape)
-        write = partial(_write_sparse if is_sparse else _write_dense, opened, template, chunks, compress)
+        write = partial(
+            _write_sparse if is_sparse else _write_dense,
+            opened,
+            template.with_plain_names(),
+            chunks,
+            compress,
+        )
         run_job(write, out=output, input_bytes=opened.nbytes, **running)
     return {"shape": opened.shape, "dtype": str(opened.dtype), "chunks": chunks, "sparse": is_sparse}
 

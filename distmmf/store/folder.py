@@ -53,6 +53,8 @@ class Folder(ABC):
     """
 
     is_local: bool
+    piece_bytes: int
+    """How much to read at a time. A small piece stays in the processor's cache; over a network, requests cost more."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -150,7 +152,7 @@ class Folder(ABC):
 
 
 class LocalFolder(Folder):
-    is_local = True
+    is_local, piece_bytes = True, 1 << 20
 
     def open(self, name: str = "") -> File:
         return LocalFile((self / name).url)
@@ -254,7 +256,7 @@ def _sync(path: Path) -> None:
 class RemoteFolder(Folder):
     """A place that fsspec reaches, through the given file system if any. Passing faults are retried."""
 
-    is_local = False
+    is_local, piece_bytes = False, 16 << 20
 
     def __init__(self, url: str, filesystem: Any = None) -> None:
         super().__init__(url)

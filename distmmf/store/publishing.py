@@ -26,7 +26,6 @@ _JOB, _KIND, _ENTRIES = "distmmf_outputs", "distmmf_kind", "distmmf_arrays"
 _MANIFEST, _MANIFEST_CHECKSUM = "distmmf_manifest", "distmmf_manifest_checksum"
 _JOURNAL = "publishing.json"
 _PASSING = "unfinished-"
-_PIECE_BYTES = 16 << 20
 
 
 @dataclass
@@ -273,9 +272,9 @@ def _read_json(file: Folder) -> Any:
 def _pieces(place: Folder) -> Iterator[bytes]:
     with place.open() as file:
         offset = 0
-        while len(piece := file.read(offset, _PIECE_BYTES)) == _PIECE_BYTES:
+        while len(piece := file.read(offset, place.piece_bytes)) == place.piece_bytes:
             yield piece
-            offset += _PIECE_BYTES
+            offset += place.piece_bytes
         yield piece
 
 

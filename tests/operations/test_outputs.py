@@ -60,6 +60,15 @@ def test_workers_write_what_threads_do(tmp_path, client):
     assert_holds(tmp_path / "t.csv", FRAME)
 
 
+@pytest.mark.parametrize("ending", [".nc", ".zarr"])
+def test_a_name_cannot_lead_out_of_the_output(tmp_path, ending):
+    series = pd.Series([1.0, 2.0], pd.Index(["a", "b"], name="km/h"), name="../../../../x")
+    write_table(path := tmp_path / f"t{ending}", series)
+    found = READERS[ending](path)
+    assert (found.to_dict(), found.index.name) == (series.to_dict(), "km_h")
+    assert list(tmp_path.iterdir()) == [path]
+
+
 def test_no_label_becomes_a_formula(tmp_path):
     convert(pd.DataFrame([[-1.5, 2.0]], ["=1+1"], ["@a", "b"]), tmp_path / "t.csv")
     assert (tmp_path / "t.csv").read_bytes() == b"row,'@a,b\r\n'=1+1,-1.5,2\r\n"
@@ -79,8 +88,7 @@ def test_a_filled_cube_keeps_its_units_coordinates_and_calendar(tmp_path, ending
     for place, truth in [(path, model.impute(cube)), (copy, cube)]:
         found = xr.load_dataarray(place, **options)
         xr.testing.assert_allclose(found, truth)
-    assert found.time.dt.calendar == "360_day"
-    assert (found.units, found.lat.units) == ("K", "degrees_north")
+        assert (found.units, found.lat.units, found.time.dt.calendar) == ("K", "degrees_north", "360_day")
 
 
 def test_a_flat_table_names_the_cells_of_a_grid(tmp_path):

@@ -21,7 +21,7 @@ _KIND = "model outputs"
 def check_outputs(out: Location, names: tuple[str, ...], source: Source, overwrite: bool) -> tuple[str, ...]:
     """Refuse, before the fit, a place that no model's outputs could take. Returns the names that it has room for."""
     output = output_at(out, _KIND)
-    output.check([source.origin])
+    output.check([source.origin, *source.other_origins])
     if output.job is None and not overwrite:
         output.require_vacant()
     return names[:1] if holds_one_table(output) else names

@@ -110,8 +110,6 @@ def _write_netcdf(path: Path, template: Template, blocks: Blocks) -> None:
         # The library reports a full disk as one of its own errors.
         if shutil.disk_usage(path.parent).free < _NEARLY_FULL_BYTES:
             raise OSError(errno.ENOSPC, "No space left on device", str(path.parent)) from error
-        if str(error).startswith("NetCDF: Name"):
-            raise InputError(f"NetCDF cannot hold these names ({error}); choose another format") from None
         raise
 
 

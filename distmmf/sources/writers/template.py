@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+
+from distmmf.errors import InputError
 
 if TYPE_CHECKING:
     import xarray
@@ -49,6 +53,23 @@ class Template:
             variables.append(Variable(str(array.name), dims, array.shape, array.dtype, array.attrs))
             coords |= as_coordinates(array.coords.variables)
         return cls(variables, coords)
+
+    def with_plain_names(self) -> Template:
+        """For NetCDF and Zarr, where a name is a step in a path, and names one array alone."""
+
+        def renamed(dims: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(map(_plain, dims))
+
+        variables = [
+            replace(each, name=_plain(each.name), dims=renamed(each.dims)) for each in self.variables
+        ]
+        coords = {_plain(name): each._replace(dims=renamed(each.dims)) for name, each in self.coords.items()}
+        names = Counter([*(each.name for each in variables), *map(_plain, self.coords)])
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise InputError(
+                f"the output would have two arrays called {twice[0]!r}; rename the one in the input"
+            )
+        return Template(variables, coords)
 
     def attributes(self, variable: Variable) -> dict[str, Any]:
         """A variable's own, and the one by which CF names its coordinates that are no dimensions."""
@@ -99,6 +120,10 @@ def as_coordinates(variables: Mapping[Any, xarray.Variable]) -> dict[str, Coordi
         )
         for name, variable in variables.items()
     }
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[/\\\x00-\x1f]|^\W|\s$|(?<=^zarr)\.", "_", name) or "_"
 
 
 def _storable(coordinate: Coordinate) -> Coordinate:

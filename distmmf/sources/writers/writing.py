@@ -15,6 +15,7 @@ from distmmf.errors import InputError
 from distmmf.jobs.job import Job, run_job
 from distmmf.jobs.records import Arrays
 from distmmf.sources.csv_output import write_csv
+from distmmf.sources.labels import as_labels
 from distmmf.sources.passes import Passes
 from distmmf.sources.protocol import Source
 from distmmf.sources.staging import BLOCK_BYTES
@@ -75,6 +76,7 @@ def write_rows(
             f"{output.folder.url} can hold only one table; write {names} to .nc or .zarr, or apart"
         )
     suffix = ending(output.folder) if isinstance(output, FileOutput) else None
+    template = template if holds_one_table(output) else template.with_plain_names()
     row_bytes = sum(
         prod(each.shape[1:]) * (_CSV_BYTES if suffix == ".csv" else 16) for each in template.variables
     )
@@ -164,18 +166,20 @@ def _drafting(output: Publication, overwrite: bool, inputs: Iterable[Location | 
 def _as_variables(frame: pd.DataFrame, name: str | None) -> tuple[Template, list[np.ndarray]]:
     """Columns that are no numbers become coordinates."""
     row, column = str(frame.index.name), str(frame.columns.name or "column")
-    coords = {row: Coordinate((row,), frame.index.to_numpy(), {}, {})}
-    if name is not None:
-        coords[column] = Coordinate((column,), frame.columns.to_numpy(), {}, {})
-        values = frame.to_numpy()
-        return Template([Variable(name, (row, column), values.shape, values.dtype, frame.attrs)], coords), [
-            values
-        ]
-    columns = {str(key): series.to_numpy() for key, series in frame.items()}
-    numbers = {key: values for key, values in columns.items() if values.dtype.kind in "iuf"}
-    coords |= {key: Coordinate((row,), columns[key], {}, {}) for key in columns if key not in numbers}
-    variables = [Variable(key, (row,), values.shape, values.dtype) for key, values in numbers.items()]
-    return Template(variables, coords), list(numbers.values())
+    coords = {row: Coordinate((row,), as_labels(frame.index), {}, {})}
+    if name is None:
+        columns = {str(key): as_labels(series) for key, series in frame.items()}
+        arrays = {key: values for key, values in columns.items() if values.dtype.kind in "iuf"}
+        coords |= {key: Coordinate((row,), columns[key], {}, {}) for key in columns if key not in arrays}
+    else:
+        coords[column] = Coordinate((column,), as_labels(frame.columns), {}, {})
+        arrays = {name: frame.to_numpy()}
+    attrs = {str(key): value for key, value in frame.attrs.items()}
+    variables = [
+        Variable(key, (row, column)[: each.ndim], each.shape, each.dtype, attrs)
+        for key, each in arrays.items()
+    ]
+    return Template(variables, coords).with_plain_names(), list(arrays.values())
 
 
 def _draft_group(draft: Draft, template: Template, arrays: list[np.ndarray]) -> None:
