@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -97,7 +97,7 @@ class Runner:
 
     def stream(
         self, label: str, function: Callable[..., T], items: Iterable[Any], *shared: Any
-    ) -> Iterator[T]:
+    ) -> Generator[T]:
         """`map` for results too large to hold together: they come in order, a few at a time."""
         items, work = list(items), partial(_call, function, shared)
         size = min(self.slots, _MOST_STREAMED)

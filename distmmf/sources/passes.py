@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -106,7 +106,7 @@ class Passes:
         """The result of each block."""
         return self.job.runner.map(label, self._work(function, shared), self.spans)
 
-    def stream(self, label: str, function: Callable[..., T], *shared: Any) -> Iterator[T]:
+    def stream(self, label: str, function: Callable[..., T], *shared: Any) -> Generator[T]:
         """The result of each block in turn, of which only a few are held at a time."""
         return self.job.runner.stream(label, self._work(function, shared), self.spans)
 

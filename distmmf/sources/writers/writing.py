@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from math import prod
 from pathlib import Path
@@ -19,7 +19,7 @@ from distmmf.sources.labels import as_labels
 from distmmf.sources.passes import Passes
 from distmmf.sources.protocol import Source
 from distmmf.sources.staging import BLOCK_BYTES
-from distmmf.sources.writers.file_formats import FILE_FORMATS, Blocks
+from distmmf.sources.writers.file_formats import FILE_FORMATS
 from distmmf.sources.writers.template import Coordinate, Template, Variable
 from distmmf.sources.writers.zarr_stores import ChunkWriter, as_result, describe, draft_folder, gather_draft
 from distmmf.store.folder import Location, open_folder
@@ -86,7 +86,8 @@ def write_rows(
         if suffix is None:
             return _write_group(passes, template, compute)
         draft, form = output.new_draft(), FILE_FORMATS[suffix]
-        form.write(Path(draft.folder.url), template, _encoded(passes, compute, form.encode))
+        with closing(passes.stream("Writing", _encode, compute, form.encode)) as blocks:
+            form.write(Path(draft.folder.url), template, zip(passes.spans, blocks, strict=True))
         return draft
 
     run_job(body, out=output, input_bytes=source.nbytes, **job_options)
@@ -106,10 +107,6 @@ def _write_chunks(
 ) -> Arrays:
     pairs = zip(writers, compute(block, origin), strict=True)
     return as_result(file for writer, values in pairs for file in writer.write(values, origin[0]))
-
-
-def _encoded(passes: Passes, compute: Compute, encode: Callable[..., Any]) -> Blocks:
-    return zip(passes.spans, passes.stream("Writing", _encode, compute, encode), strict=True)
 
 
 def _encode(block: np.ndarray, origin: tuple[int, int], compute: Compute, encode: Callable[..., Any]) -> Any:
