@@ -37,6 +37,8 @@ class Joined(Streamed):
             (part.stored_dtype or part.dtype for part in parts), key=lambda kind: kind.itemsize
         )
         self.chunks = self._largest_chunks()
+        widths = [getattr(part, "most_columns", None) or 0 for part in parts]
+        self.most_columns = min(widths) or None
         self.starts = np.concatenate([self._tops[-1:], *map(_starts, self._segments, self._tops)])
 
     def is_in_reach(self) -> bool:

@@ -32,23 +32,13 @@ def watch_for_markers(table: Source) -> Source:
     if isinstance(table, SparseSource):
         _refuse_markers(table.matrix.data[:, None], table.name, is_all=True)
     elif isinstance(table, ArraySource):
-        bands = spans(table.shape[0], max(_SAMPLED_ROWS, _ENTRIES_AT_ONCE // table.shape[1]))
-        array = table.array
-        deque(
-            read_ahead(
-                lambda band: _refuse_markers(
-                    array[band], table.name, len(bands) == 1, table.column_labels, 0
-                ),
-                bands,
-            ),
-            maxlen=0,
-        )
+        _search_bands(table.array, table, left=0, is_all=True)
     elif isinstance(table, DaskSource):
         return table.replace(array=table.array.map_blocks(_searched, table.name, meta=table.array._meta))
     elif table.is_sparse:
         return table
     elif table.shape[0] * table.shape[1] <= _ENTRIES_AT_ONCE // 4 and not table.is_lazy:
-        _refuse_markers(table.read(slice(None), slice(None)), table.name, True, table.column_labels, 0)
+        _search_bands(table.read(slice(None), slice(None)), table, left=0, is_all=True)
     else:
         return Watched(table)
     return table
@@ -63,9 +53,7 @@ class Watched(View):
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
-        _refuse_markers(
-            self.base.read(rows, columns, out), self.name, False, self.column_labels, columns.start
-        )
+        _search_bands(self.base.read(rows, columns, out), self, columns.start, is_all=False)
         return out
 
     def fingerprint(self) -> str:
@@ -73,6 +61,15 @@ class Watched(View):
 
     def marks(self) -> Marks | None:
         return self.base.marks()
+
+
+def _search_bands(block: np.ndarray, table: Source, left: int, is_all: bool) -> None:
+    bands = spans(len(block), max(_SAMPLED_ROWS, _ENTRIES_AT_ONCE // max(block.shape[1], 1)))
+
+    def search(rows: slice) -> None:
+        _refuse_markers(block[rows], table.name, is_all and len(bands) == 1, table.column_labels, left)
+
+    deque((read_ahead if len(bands) > 3 else map)(search, bands), maxlen=0)
 
 
 def _searched(block: Any, name: str) -> Any:

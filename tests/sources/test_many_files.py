@@ -37,7 +37,9 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr("distmmf.sources.staging.BLOCK_BYTES", 400)
     monkeypatch.setattr("distmmf.sources.readers.text.delimited.PIECE_CHARACTERS", 500)
     monkeypatch.setattr("distmmf.sources.readers.parquet._STRIP_BYTES", 1)
-    monkeypatch.setattr("distmmf.sources.readers.parquet._LEAST_STRIP_ROWS", 5)
+    monkeypatch.setattr("distmmf.sources.readers.parquet._USUAL_STRIP_ROWS", 5)
+    monkeypatch.setattr("distmmf.sources.streams._LEAST_COLUMNS", 4)
+    monkeypatch.setattr("distmmf.sources.streams.BLOCK_BYTES", 400)
 
 
 def write_parts(folder, ending, cuts=CUTS):

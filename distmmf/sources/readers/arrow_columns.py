@@ -63,8 +63,10 @@ def column_labels(column: pa.ChunkedArray) -> np.ndarray:
     width = max(1, pc.max(pc.utf8_length(column)).as_py())
     labels, top = np.empty(len(column), f"U{width}"), 0
     for chunk in filter(len, column.chunks):
-        padded = pc.utf8_rpad(chunk.cast(pa.large_string()), width, "\0")
-        text = str(padded.buffers()[2], "utf-8")[: width * len(chunk)]
-        labels[top : top + len(chunk)] = np.frombuffer(text.encode("utf-32-le"), f"<U{width}")
+        padded = pc.utf8_rpad(chunk.cast(pa.large_string()), width, "\0").buffers()[2]
+        codes = np.frombuffer(padded, np.uint8)
+        if codes.max() > 127:
+            codes = np.frombuffer(str(padded, "utf-8").encode("utf-32-le"), "<u4")
+        labels[top : top + len(chunk)].view(np.uint32)[:] = codes[: width * len(chunk)]
         top += len(chunk)
     return labels

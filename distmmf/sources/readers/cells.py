@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from math import nan
 from typing import Any
 
@@ -30,6 +31,9 @@ _TIME_NAME = re.compile(r"(date|time|datetime|timestamp|year|frame|step)( ?[\[(]
 
 def to_number(cell: str, decimal: str | None) -> float | None:
     """A cell's value, NaN for a gap, None for text. Thousands may be marked once the decimal mark is known."""
+    if decimal != "," and "_" not in cell:
+        with suppress(ValueError):
+            return float(cell)
     cell = cell.strip()
     if cell in GAPS:
         return nan

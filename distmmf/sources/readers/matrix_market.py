@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -66,34 +67,32 @@ def _read_banner(text: DelimitedText) -> tuple[str, ...]:
     return found.groups()
 
 
-def _read_entries(text: DelimitedText, file: InputFile, count: int, width: int) -> Source:
-    """The lines below the size line, as a table."""
-    check_claim(f"{count:,} entries", count, file.most_bytes(), file.name)
-    columns = Columns(text.head[0].line + 1, width, [], list(range(width)), [], None)
-    entries = collect_rows(
-        (batch.values for batch in Parser(text, columns, gives_advice=False).batches()), file.name
-    )
-    if entries.shape[0] != count:
+def _entries(text: DelimitedText, file: InputFile, count: int, width: int) -> Iterator[np.ndarray]:
+    """The lines below the size line, as strips of a table."""
+    columns, found = Columns(text.head[0].line + 1, width, [], list(range(width)), [], None), 0
+    for batch in Parser(text, columns, gives_advice=False).batches():
+        if (found := found + len(batch.values)) <= count:
+            yield batch.values
+    if found != count:
         raise InputError(
-            f"{file.name} has {entries.shape[0]:,} entries, but line {text.head[0].line}, taken as its size line, "
+            f"{file.name} has {found:,} entries, but line {text.head[0].line}, taken as its size line, "
             f"calls for {count:,}; it is cut short, or that line is wrong or missing"
         )
-    return entries
 
 
 def _read_array(text: DelimitedText, file: InputFile, shape: tuple[int, int], symmetry: str) -> Source:
     """The entries run down the columns, so those of the lower triangle are the rows of the upper one."""
-    rows, columns = shape
+    size, is_skew = shape[0], symmetry == "skew-symmetric"
+    count = size * shape[1] if symmetry == "general" else size * (size + 1) // 2 - size * is_skew
+    check_claim(f"{count:,} entries", count, file.most_bytes(), file.name)
+    entries = collect_rows(_entries(text, file, count, 1), file.name)
     if symmetry == "general":
-        return load_if_small(Transposed(in_rows_of(rows, _read_entries(text, file, rows * columns, 1))))
-    if symmetry != "skew-symmetric":
-        entries = _read_entries(text, file, rows * (rows + 1) // 2, 1)
-        return from_triangle(entries, rows, is_lower=False, has_diagonal=True)
-    require_room(24 * rows**2, file.name)
-    entries = _read_entries(text, file, rows * (rows - 1) // 2, 1)
-    lower = np.tril(
-        from_triangle(entries, rows, is_lower=False, has_diagonal=False).read(slice(None), slice(None))
-    )
+        return load_if_small(Transposed(in_rows_of(size, entries)))
+    matrix = from_triangle(entries, size, is_lower=False, has_diagonal=not is_skew)
+    if not is_skew:
+        return matrix
+    require_room(3 * matrix.nbytes, file.name)
+    lower = np.tril(matrix.read(slice(None), slice(None)))
     return ArraySource(lower - lower.T, file.name)
 
 
@@ -108,13 +107,20 @@ def _read_coordinates(
             f"the banner of {file.name} says {field}, but its entries have {found} fields; "
             f"change that word to {'real' if found == 3 else 'pattern'}"
         )
-    if not count and len(text.head) == 1:
-        return SparseSource(coo_array(shape), file.name)
-    entries = _read_entries(text, file, count, width)
+    check_claim(f"{count:,} entries", count, file.most_bytes(), file.name)
     require_room(48 * count, file.name)
-    table = entries.array if isinstance(entries, ArraySource) else entries.read(slice(None), slice(None))
-    rows, columns = (_indices(table[:, side], shape[side], text) for side in (0, 1))
-    values = np.ones(count) if field == "pattern" else table[:, 2]
+    indices, values, top = (
+        np.empty((2, count), np.int32 if max(shape) < 2**31 else np.int64),
+        np.ones(count),
+        0,
+    )
+    for strip in _entries(text, file, count, width):
+        span = slice(top, top := top + len(strip))
+        for side in (0, 1):
+            _take_indices(strip[:, side], shape[side], indices[side, span], text)
+        if width == 3:
+            values[span] = strip[:, 2]
+    rows, columns = indices
     if symmetry != "general":
         _refuse_mirrored_entries(rows, columns, file.name)
         off, sign = rows != columns, -1 if symmetry == "skew-symmetric" else 1
@@ -123,15 +129,15 @@ def _read_coordinates(
     return SparseSource(coo_array((values, (rows, columns)), shape=shape), file.name)
 
 
-def _indices(numbers: np.ndarray, size: int, text: DelimitedText) -> np.ndarray:
+def _take_indices(numbers: np.ndarray, size: int, out: np.ndarray, text: DelimitedText) -> None:
     with np.errstate(invalid="ignore"):
-        indices: np.ndarray = numbers.astype(np.int32 if size < 2**31 else np.int64)
-    if (is_wrong := (indices != numbers) | (indices < 1) | (indices > size)).any():
+        out[:] = numbers
+    if (is_wrong := (out != numbers) | (out < 1) | (out > size)).any():
         raise InputError(
-            f"entry {is_wrong.argmax() + 1:,} of {text.name} has the index {numbers[is_wrong.argmax()]:g}, but by its "
-            f"size line (line {text.head[0].line}) indices run from 1 to {size:,}"
+            f"an entry of {text.name} has the index {numbers[is_wrong.argmax()]:g}, but by its size line "
+            f"(line {text.head[0].line}) indices run from 1 to {size:,}"
         )
-    return indices - 1
+    out -= 1
 
 
 def _refuse_mirrored_entries(rows: np.ndarray, columns: np.ndarray, name: str) -> None:

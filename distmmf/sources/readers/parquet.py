@@ -20,8 +20,11 @@ from distmmf.sources.readers.edges import read_typed_edges
 from distmmf.sources.readers.frames import FIRST_CELLS, frame_columns, lists_edges
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.streamed_file import StreamedFile
+from distmmf.sources.staging import BLOCK_BYTES
 
-_STRIP_BYTES, _LEAST_STRIP_ROWS = 2**21, 512
+_STRIP_BYTES, _USUAL_STRIP_ROWS = 2**21, 4096
+_BUFFER_BYTES, _COLUMN_BUFFER_BYTES = 2**27, 2**21
+"""While a column is decoded, it holds a page and a dictionary of up to a megabyte each."""
 
 
 def read_parquet(file: InputFile, role: Role, options: ReadOptions) -> Source:
@@ -50,6 +53,8 @@ def read_parquet_edges(
 ) -> Source | None:
     """The graph of the edges in these files together; None if they hold a table."""
     options.require_use("parquet", name)
+    if role in ("table", "part") and not options.wants_edges:
+        return None
     with _opened(files[0]) as parquet:
         names = [field.name for field in _index_and_fields(parquet)[1]]
         is_square = len(files) == 1 and parquet.metadata.num_rows == len(names) and _has_index(parquet, names)
@@ -86,16 +91,21 @@ class ParquetRows(StreamedFile):
             (int(self.starts[-1]), len(fields)),
             np.dtype(np.float32 if is_narrow else float),
         )
-        # A strip should fit the processor's cache as its columns are turned into rows, but each column has a cost.
-        self._height = max(_LEAST_STRIP_ROWS, _STRIP_BYTES // (len(fields) * self.dtype.itemsize))
-        self.chunks = (min(self._height, self.shape[0]), len(fields))
+        self.chunks = (min(self._height(len(fields)), self.shape[0]), len(fields))
+        tallest = int(np.diff(self.starts, prepend=-1).max())
+        self.most_columns = _BUFFER_BYTES // min(_COLUMN_BUFFER_BYTES, 24 * tallest + 2**13)
+
+    def _height(self, width: int) -> int:
+        """A strip should fit the processor's cache as it is turned into rows, but each of its columns has a cost."""
+        row_bytes = width * self.dtype.itemsize
+        return max(_STRIP_BYTES // row_bytes, min(_USUAL_STRIP_ROWS, BLOCK_BYTES // row_bytes), 1)
 
     def _decode(self, rows: slice, columns: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         names = [self._names[column] for column in columns]
         first = int(np.searchsorted(self.starts, rows.start, "right")) - 1
         groups, top = range(first, int(np.searchsorted(self.starts, rows.stop))), int(self.starts[first])
         with _opened(self._file) as parquet:
-            for batch in parquet.iter_batches(self._height, groups, names, use_threads=False):
+            for batch in parquet.iter_batches(self._height(len(names)), groups, names, use_threads=False):
                 if top + len(batch) > rows.start:
                     yield top, dense_rows(batch.select(names), self.dtype)
                 top += len(batch)
@@ -109,14 +119,14 @@ def _opened(file: InputFile) -> Iterator[ParquetFile]:
             yield parquet
 
 
-def _pandas_index(parquet: ParquetFile) -> list[Any]:
-    return (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+def _pandas_index(schema: pa.Schema) -> list[Any]:
+    return (schema.pandas_metadata or {}).get("index_columns", [])
 
 
 def _index_and_fields(parquet: ParquetFile) -> tuple[list[str], list[pa.Field]]:
     """The columns that hold pandas' index, and the others."""
     schema = parquet.schema_arrow
-    index = [each for each in _pandas_index(parquet) if each in schema.names]
+    index = [each for each in _pandas_index(schema) if each in schema.names]
     return index, [field for field in schema if field.name not in index]
 
 
@@ -130,7 +140,7 @@ def _row_labels(parquet: ParquetFile, names: list[str]) -> np.ndarray | None:
         table = parquet.read(names)
         levels = [column_labels(table[name]) for name in names]
         return reduce(lambda a, b: np.char.add(np.char.add(a.astype(str), " "), b.astype(str)), levels)
-    for index in _pandas_index(parquet):
+    for index in _pandas_index(parquet.schema_arrow):
         # The range is stale if rows have been filtered or shared out since pandas described it.
         counted = range(index["start"], index["stop"], index["step"]) if isinstance(index, dict) else range(0)
         if len(counted) == parquet.metadata.num_rows and counted != range(len(counted)):

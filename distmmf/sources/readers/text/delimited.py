@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager
 from itertools import count, islice, pairwise
 from typing import IO, Any, NamedTuple
 
+import numpy as np
+
 from distmmf.errors import InputError
 from distmmf.sources.options import ReadOptions
 from distmmf.sources.readers.cells import find_decimal, is_comment, may_be_number
@@ -20,6 +22,7 @@ PIECE_CHARACTERS = 2**21
 _DELIMITERS = ("\t", ";", "|", ",", WHITESPACE)
 _HEAD_ROWS, _LEAST_HEAD_ROWS, _HEAD_CHARACTERS = 200, 24, 2**16
 _MOST_LINE_CHARACTERS = 2**27
+_BEGINS_A_ROW = np.array([code < 128 and (chr(code).isalnum() or chr(code) == "-") for code in range(256)])
 _NETWORKX_WEIGHT = re.compile(r"\{'weight': ([^,}]+)\}")
 
 
@@ -95,7 +98,7 @@ class DelimitedText:
                 if not (text := self._read_rows(file, size)):
                     return
                 yield (piece := self._piece(text, Place(position, len(text), line, remaining)))
-                line += text.count("\n")
+                line += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
                 if remaining is not None:
                     remaining -= len(self.row_lines(piece))
 
@@ -171,11 +174,16 @@ class DelimitedText:
             lines = zip(count(place.line), text.split("\n"), strict=False)
             text = "\n".join("" if number in self._skipped else line for number, line in lines)
         text = "\n" + text
-        if self.delimiter == WHITESPACE and any(odd in text for odd in ("\t", "{", "  ", "\n ", " \n")):
-            text = "\n".join(map(_single_spaced, text.split("\n")))
+        # Most pieces need no tidying, which NumPy sees several times as fast as a search of the text does.
+        codes = np.frombuffer(text.encode(), np.uint8)
+        if self.delimiter == WHITESPACE:
+            is_space = codes <= ord(" ")
+            if "\t" in text or "{" in text or (is_space[1:] & is_space[:-1]).any():
+                text = "\n".join(map(_single_spaced, text.split("\n")))
         elif '"' in text and ' "' in text:
             text = re.sub(rf'([\n{re.escape(self.delimiter)}]) +"', r'\1"', text)
-        text = self._only_rows(text)[1:]
+        line_starts = codes[1:][np.flatnonzero(codes[:-1] == ord("\n"))]
+        text = (text if _BEGINS_A_ROW.take(line_starts).all() else self._only_rows(text))[1:]
         if place.most_rows is not None:
             beyond = next(islice(self._row.finditer(text), place.most_rows, None), None)
             text = text[: beyond.start()] if beyond else text
