@@ -1,28 +1,17 @@
-"""Products beside dense ones, solves beside Jacobi and PyAMG, and scores beside NumPy and ARPACK.
-
-PyAMG is used if it is installed. 1138_bus.mtx and bcsstk13.mtx, from the SuiteSparse collection, are looked for by
-name below the folder BENCHMARK_DATA.
-"""
+"""Products beside dense ones, and scores beside NumPy and ARPACK."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import dask.array
 import numpy as np
-import scipy.io
-from scipy.sparse import csr_array, diags_array, eye_array, issparse
-from scipy.sparse.linalg import cg, eigsh
+from scipy.sparse.linalg import eigsh
 
 import distmmf
 from benchmarks.harness import Row, run_command, timed
-from benchmarks.inputs import public_files
-from distmmf.gallery import shuffled_grid, spatial_kernel
-
-RTOL = 1e-8
-SHIFT = 0.01
+from distmmf.gallery import spatial_kernel
 
 
 def run(folder: Path, large: bool) -> Iterator[Row]:
@@ -33,17 +22,6 @@ def run(folder: Path, large: bool) -> Iterator[Row]:
     matrix = dask.array.from_zarr(stored, "matrix").compute()
     yield from _products(f, matrix)
     yield from _scores(f, matrix, folder)
-    yield from _streamed_solve(stored, size, folder)
-    del matrix
-
-    size, side = (4096, 200) if large else (1500, 50)
-    kernel = spatial_kernel(size).read(slice(None), slice(None)) + SHIFT * np.eye(size)
-    yield from _solves(f"kernel + {SHIFT} I, m = {size:,}", kernel)
-    yield from _solves(
-        f"Poisson on a {side} × {side} grid", csr_array(4 * eye_array(side**2) - shuffled_grid(side))
-    )
-    for path in public_files("1138_bus.mtx", "bcsstk13.mtx"):
-        yield from _solves(path.stem, csr_array(scipy.io.mmread(path)))
 
 
 def _products(f: distmmf.Factorization, matrix: np.ndarray) -> Iterator[Row]:
@@ -72,47 +50,3 @@ def _scores(f: distmmf.Factorization, matrix: np.ndarray, folder: Path) -> Itera
     yield Row(
         f"leverage, rank 10, {case}", seconds, "eigsh, float32 in memory", arpack, f"{difference:.0e} apart"
     )
-
-
-def _streamed_solve(stored: Path, size: int, folder: Path) -> Iterator[Row]:
-    b = np.random.default_rng(0).normal(size=size)
-    np.save(folder / "b.npy", b)
-    seconds, solution = timed(lambda: distmmf.solve(stored, b, SHIFT))
-    note = f"{solution.steps} steps, residual {solution.residual:.1e}"
-    yield Row(f"solve, kernel + {SHIFT} I, m = {size:,}, from Zarr", seconds, note=note)
-    files = [str(path) for path in (stored, folder / "b.npy", folder / "x.npy")]
-    seconds, peak, _ = run_command([sys.executable, "-m", "distmmf", "solve", *files, "--shift", str(SHIFT)])
-    yield Row("distmmf solve, the same", seconds, note=f"{peak:.2f} GB")
-
-
-def _solves(name: str, matrix: np.ndarray | csr_array) -> Iterator[Row]:
-    """SciPy's `cg` with each preconditioner. The times include building it."""
-    b = np.random.default_rng(0).normal(size=matrix.shape[0])
-
-    def measure(build: Callable[[], object]) -> tuple[float, str]:
-        setup, preconditioner = timed(build)
-        steps: list[None] = []
-        seconds, (_, failed) = timed(
-            lambda: cg(
-                matrix, b, rtol=RTOL, maxiter=5000, M=preconditioner, callback=lambda _: steps.append(None)
-            )
-        )
-        return setup + seconds, f"{len(steps)} steps{' (unfinished)' * bool(failed)} in {seconds:.2g} s"
-
-    peers = {"Jacobi": lambda: diags_array(1 / matrix.diagonal())}
-    if issparse(matrix) and find_spec("pyamg"):
-        peers["PyAMG"] = partial(_multigrid, matrix)
-    seconds, note = measure(lambda: distmmf.preconditioner(matrix))
-    for peer, build in peers.items():
-        peer_seconds, peer_note = measure(build)
-        yield Row(
-            f"preconditioner and cg, {name}", seconds, peer, peer_seconds, f"{note}, against {peer_note}"
-        )
-
-
-def _multigrid(matrix: csr_array) -> object:
-    import pyamg
-
-    # PyAMG wants 32-bit indices, and sorts what it is given in place.
-    narrow = csr_array((matrix.data.copy(), matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)))
-    return pyamg.smoothed_aggregation_solver(narrow).aspreconditioner()

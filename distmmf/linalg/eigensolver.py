@@ -74,7 +74,7 @@ class Eigensolver:
 
     @property
     def nbytes(self) -> int:
-        """The memory that it takes: the basis and its images, and a copy of each as they grow."""
+        """The memory that it takes: the basis and its images, and a copy of each when it restarts."""
         return 8 * self.size * (4 * min(self.size, _MOST_BLOCKS * self.block) + 8 * self.block)
 
     def start(self, seed: int = 0, guess: np.ndarray | None = None) -> Subspace:
@@ -87,8 +87,8 @@ class Eigensolver:
         return Subspace(trial, nothing, nothing, empty, empty, np.empty(0), zero, unknown, zero)
 
     def advance(self, space: Subspace, image: np.ndarray) -> Subspace:
-        """Take in the matrix's product with `space.trial`."""
-        basis, images = np.vstack([space.basis, space.trial]), np.vstack([space.images, image])
+        """Take in the matrix's product with `space.trial`. A state may be advanced only once."""
+        basis, images = self._appended(space.basis, space.trial), self._appended(space.images, image)
         projection, old = np.pad(space.projection, (0, len(image))), len(space.basis)
         projection[old:] = image @ basis.T
         values, mixes = np.linalg.eigh(projection, UPLO="L")
@@ -107,6 +107,15 @@ class Eigensolver:
         trial = _orthonormal(self.correct(residuals, wanted) if self.correct else residuals, basis)
         scalars = map(np.asarray, (norm, worst, space.passes + 1))
         return Subspace(trial, basis, images, projection, best, wanted, *scalars)
+
+    def _appended(self, rows: np.ndarray, more: np.ndarray) -> np.ndarray:
+        """The rows grow in place, as a copy in every pass would cost more than the arithmetic."""
+        room, shape = rows.base, (min(self.size, (_MOST_BLOCKS + 1) * self.block), self.size)
+        if not isinstance(room, np.ndarray) or room.shape != shape:
+            room = np.empty(shape)
+            room[: len(rows)] = rows
+        room[len(rows) : len(rows) + len(more)] = more
+        return room[: len(rows) + len(more)]
 
     def _worst(self, errors: np.ndarray, sizes: np.ndarray) -> float:
         """The largest relative residual, given residuals and eigenvalues as shares of the matrix's norm."""

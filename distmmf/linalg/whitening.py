@@ -14,7 +14,10 @@ from scipy.linalg.lapack import dtbtrs
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from distmmf.kernels.bands import solve_lower, solve_upper
 from distmmf.linalg.products import FLOP_COST
+
+_MOST_VECTORS_FOR_LAPACK = 8
 
 
 class Whitening(ABC):
@@ -173,9 +176,15 @@ class BandCholesky(Whitening):
         self._root, self._order, self.logdet = root, order, float(2 * np.log(root[0]).sum())
 
     def forward(self, x: np.ndarray) -> np.ndarray:
-        return dtbtrs(self._root, x[:, self._order].T, uplo="L")[0].T
+        return self._substitute(x[:, self._order], is_transposed=False)
 
     def backward(self, x: np.ndarray) -> np.ndarray:
         result = np.empty(x.shape)
-        result[:, self._order] = dtbtrs(self._root, x.T, uplo="L", trans="T")[0].T
+        result[:, self._order] = self._substitute(x, is_transposed=True)
         return result
+
+    def _substitute(self, x: np.ndarray, is_transposed: bool) -> np.ndarray:
+        if len(x) <= _MOST_VECTORS_FOR_LAPACK:
+            return dtbtrs(self._root, x.T, uplo="L", trans="T" if is_transposed else "N")[0].T
+        (solve_upper if is_transposed else solve_lower)(self._root.T, columns := np.array(x.T, order="C"))
+        return columns.T

@@ -132,10 +132,10 @@ def test_a_rival_that_finishes_first_takes_over(large):
 
 def test_a_sparse_system_is_factorized_only_when_that_pays():
     easy, hard = grid_laplacian(60) + 9 * scipy.sparse.eye_array(3600), grid_laplacian(60)
-    b = np.random.default_rng(0).normal(size=3600)
-    for matrix, method in ((easy, "diagonal"), (hard, "Cholesky")):
+    for matrix, columns, method in ((easy, 1, "diagonal"), (hard, 1, "Cholesky"), (hard, 9, "Cholesky")):
+        b = np.random.default_rng(0).normal(size=(3600, columns))
         solution = distmmf.solve(matrix, b)
-        assert solution.method == method
+        assert (solution.method, solution.steps == 1) == (method, method == "Cholesky")
         assert residual(matrix, solution.x, b) <= 1e-8
 
 
