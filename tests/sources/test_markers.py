@@ -92,5 +92,5 @@ def test_a_marker_far_down_a_large_table_stops_the_fit(tmp_path, monkeypatch):
     for data in (values, tmp_path / "t.zarr", dask.array.from_array(values, 100), sp.csr_array(values)):
         with pytest.raises(InputError, match="--missing -9999 "):
             distmmf.PPCA(1).fit(data)
-    model = distmmf.PPCA(1).fit(open_table(tmp_path / "t.zarr", missing=-9999))
-    np.testing.assert_allclose(model.mean_, RETURNS.mean(axis=0), atol=0.5)
+    gaps = np.isnan(whole(open_table(tmp_path / "t.zarr", missing=-9999)))
+    assert np.argwhere(gaps).tolist() == [[391, 4]]
