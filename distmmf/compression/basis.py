@@ -13,11 +13,18 @@ import numpy as np
 
 from distmmf.compression.coding import decode, encode, require, unzigzag, zigzag
 from distmmf.kernels.compression.tree import walk_tree
-from distmmf.kernels.search.greedy import renumbered
+from distmmf.kernels.search.greedy import Levels, renumbered
 from distmmf.mmf.engine.options import LARGEST_ORDER
+from distmmf.mmf.engine.search import NARROW, SearchRule
 
+CORE_SIZE = 8
+"""Couplings make a large core needless."""
 SCALE_RATIO = 4
-"""Functions whose widths are within this factor share a scale."""
+"""Functions whose rows of `H` are about as long, within this factor, share a scale. The longer, the coarser."""
+
+
+def search_rule(order: int) -> SearchRule:
+    return SearchRule(order, 0, np.empty((0, order), np.int64)).with_siblings(NARROW)
 
 
 @dataclass(frozen=True)
@@ -50,13 +57,11 @@ class Basis:
         )
 
     @classmethod
-    def rounded(cls, tuples: np.ndarray, rotations: np.ndarray, size: int, angle_step: float) -> Basis:
+    def rounded(cls, levels: Levels, size: int, angle_step: float) -> Basis:
         """The basis of these levels, with each angle rounded to about `angle_step` radians."""
-        walk, masses = walk_tree(tuples, rotations, size)
-        scales = (np.log(masses) / np.log(SCALE_RATIO)).astype(np.int64)
-        return cls._of(
-            walk, scales[walk], renumbered(tuples, _inverse(walk)), rotations, round(1 / angle_step)
-        )
+        walk = walk_tree(levels.tuples, levels.rotations, size)
+        tuples, scales = renumbered(levels.tuples, _inverse(walk)), _scales(levels, size)[walk]
+        return cls._of(walk, scales, tuples, levels.rotations, round(1 / angle_step))
 
     @classmethod
     def _of(
@@ -102,6 +107,16 @@ class Basis:
         return cls(coded, walk[by_scale], renumbered(tuples, _inverse(by_scale)), rotations)
 
 
+def _scales(levels: Levels, size: int) -> np.ndarray:
+    """Each row's, from 0 for the finest. Very short rows have no couplings, and need not be told apart."""
+    lengths = np.sqrt(np.square(levels.diagonal) + levels.errors / 2)
+    shortest = max(np.median(lengths) / SCALE_RATIO**2, 1e-12 * lengths.max()) or 1
+    of_levels = (np.log(np.maximum(lengths / shortest, 1)) / np.log(SCALE_RATIO)).astype(np.int64)
+    scales = np.full(size, of_levels.max() + 1)
+    scales[levels.tuples[:, 0]] = of_levels
+    return scales
+
+
 def _inverse(permutation: np.ndarray) -> np.ndarray:
     inverse = np.empty(len(permutation), np.int64)
     inverse[permutation] = np.arange(len(permutation))
@@ -133,7 +148,7 @@ def _rotations(tilts: np.ndarray, turns: np.ndarray) -> np.ndarray:
 
 
 def _smallest_rotations(tilts: np.ndarray) -> np.ndarray:
-    """A reflection in `(2, tilts)`, with the sign of the first row and of nothing else undone."""
+    """The reflection whose normal is `(2, tilts)`, with its first row negated."""
     normals = np.c_[np.full(len(tilts), 2.0), tilts]
     scaled = 2 * normals / np.square(normals).sum(axis=1, keepdims=True)
     rotations = np.eye(normals.shape[1]) - scaled[:, :, None] * normals[:, None, :]

@@ -33,6 +33,8 @@ from distmmf.sources.protocol import spans
 
 GROUP_BYTES = 2**27
 """What a group's rows of `Q C` would take if none of their entries were dropped."""
+SMALL_SIZE, SMALL_SHARE = 8192, 1 / 3
+"""Up to this size a matrix can afford to spill entries down to this share of the floor, which gains a few percent."""
 BINS_PER_OCTAVE, BINS = 8, 512
 
 
@@ -53,7 +55,8 @@ def collect_couplings(
     rest: Source, basis: Basis, floor: float, most: int, job: Job
 ) -> tuple[np.ndarray, Collected]:
     """The exact diagonal of `H`, and up to `most` of its couplings."""
-    spill = _Spill(job.scratch, job.new_folder("spill"), basis.rows, _groups(rest), floor, rest.dtype)
+    share = SMALL_SHARE if len(basis.rows) <= SMALL_SIZE else 1
+    spill = _Spill(job.scratch, job.new_folder("spill"), basis.rows, _groups(rest), share * floor, rest.dtype)
     measured = measure(rest, renumbered(basis.tuples, basis.rows), basis.rotations, job, hook=spill)
     diagonal, shelf = np.empty(len(basis.rows)), _Shelf(job.scratch, job.new_folder("couplings"), floor)
     diagonal[basis.tuples[:, 0]], diagonal[basis.places[measured.rows]] = (

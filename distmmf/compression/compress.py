@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 from functools import partial
 from math import ldexp, sqrt
 from typing import TYPE_CHECKING, Any
 
+from distmmf.compression.compressor import Compressor
 from distmmf.compression.definiteness import is_semidefinite
 from distmmf.compression.fitting import Fit
 from distmmf.compression.goal import Goal, rounded_up
 from distmmf.compression.plan import BLOCK_SIZE, plan_compression, stays_sparse
 from distmmf.compression.result import Compressed, label_bytes, stored_form
-from distmmf.compression.search import Search, round_sparse
+from distmmf.compression.sparse import round_sparse
 from distmmf.errors import InputError, NotAccurateEnoughError
 from distmmf.jobs.job import Job, run_job
 from distmmf.mmf.engine.intake import take_in
 from distmmf.mmf.engine.options import Options
+from distmmf.mmf.engine.scaling import scaled
 from distmmf.runtime import format_bytes
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source, check_absent_chunks, open_matrix
+from distmmf.sources.sparse import in_memory
 from distmmf.sources.symmetry import Symmetrize, mending_of
 from distmmf.store import Contents
 from distmmf.store.folder import Location
 
 if TYPE_CHECKING:
     from distributed import Client
+
+log = logging.getLogger("distmmf")
 
 
 def compress(
@@ -111,9 +117,10 @@ def _compress(matrix: Source, asked: Goal, options: Options, job: Job) -> Conten
         )
         norm = sqrt(survey.squares.sum())
         if is_sparse or not norm:
-            found = round_sparse(intake, goal, norm or 1, job)
+            entries = in_memory(scaled(intake.source, intake.exponent)).matrix
+            found = round_sparse(entries, goal, norm or 1, job.runner)
         else:
-            found = Search(intake, goal, norm, options.seed, job).run()
+            found = Compressor(intake, goal, norm, options.seed, job).run()
         _require_met(goal, found, matrix)
         with job.runner.timed("Checking definiteness"):
             verdict = is_semidefinite(found.approximation)
@@ -137,6 +144,8 @@ def _compress(matrix: Source, asked: Goal, options: Options, job: Job) -> Conten
 
 def _require_met(goal: Goal, found: Fit, matrix: Source) -> None:
     if goal.is_met(found.error, found.nbytes):
+        if found.nbytes < 0.7 * (goal.max_bytes or 0) and found.error > 2 * goal.least_error:
+            log.warning("The result is well below max_bytes; a higher memory limit may let it use more.")
         return
     if goal.tolerance is not None:
         raise NotAccurateEnoughError(

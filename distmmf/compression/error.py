@@ -2,104 +2,132 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import cached_property
 from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, triu
+from scipy.sparse import csr_array, eye_array, triu
 
 from distmmf.compression.approximation import Approximation
 from distmmf.compression.basis import Basis
 from distmmf.compression.deflation import no_low_rank
 from distmmf.compression.rounding import Unrounded, triangle
-from distmmf.jobs.job import Arrays, Job
+from distmmf.jobs.job import Job
 from distmmf.linalg.operands import TILE_WIDTH
-from distmmf.mmf.engine.random_matrix import HELD_OUT, random_rows
-from distmmf.mmf.engine.sketch import Sketch
+from distmmf.mmf.engine.random_matrix import HELD_OUT, HELD_OUT_COLUMNS, SEARCH_COLUMNS, random_rows
+from distmmf.mmf.engine.sketch import Sketch, sketch_matrix
 from distmmf.runtime import workspace
 from distmmf.sources import Source
 from distmmf.sources.passes import Passes
 from distmmf.sources.protocol import spans
 from distmmf.sources.sparse import in_memory
 
-_FLOAT32_NOISE = 1e-6
-"""The most that rounding adds to the relative error of a float32 sketch."""
+MOST_UNCERTAINTY = 0.005
+"""The standard error that a reported error may have, as a share of it. Four of them make the promised 2%."""
+FLOAT32_NOISE = 5e-7
+"""What the rounding of a float32 sketch adds to a relative error, in quadrature."""
 
 
 class Estimate(NamedTuple):
     """A relative error."""
 
     value: float
-    uncertainty: float
-    """Its standard error."""
+    standard_error: float = 0.0
+    bias: float = 0.0
+    """How much too high it may be, however many columns it rests on."""
 
 
-@dataclass(frozen=True)
-class Probes:
-    """`images = C @ vectors`, for random vectors that had no part in any choice but that of the step."""
+class DenseGauge:
+    """Errors on a prepared symmetric matrix, which is small if it has no sketch."""
 
-    vectors: np.ndarray
-    images: np.ndarray
-    norm: float
+    def __init__(self, matrix: Source, sketch: Sketch | None, norm: float, job: Job) -> None:
+        self.matrix, self.sketch, self.norm, self.job = matrix, sketch, norm, job
 
-    @classmethod
-    def held_out(cls, sketch: Sketch, norm: float) -> Probes:
-        vectors = random_rows(sketch.seed, slice(0, sketch.values.shape[0]))[:, HELD_OUT]
-        return cls(vectors.astype(np.int8).toarray(), sketch.values.read(slice(None), HELD_OUT), norm)
+    @cached_property
+    def _products(self) -> tuple[csr_array, np.ndarray]:
+        """Vectors, and the matrix times them. The held-out ones have had no part in finding the approximation."""
+        size = self.matrix.shape[0]
+        if self.sketch is None:
+            return eye_array(size, format="csr"), self.matrix.read(slice(None), slice(None))
+        vectors = random_rows(self.sketch.seed, slice(0, size))[:, HELD_OUT]
+        return vectors, self.sketch.values.read(slice(None), HELD_OUT)
 
     def estimate(self, approximation: Approximation) -> Estimate:
-        """It is exact if the vectors are the identity's."""
-        size, count = self.vectors.shape
-        squares = np.empty(count)
-        for span in spans(count, TILE_WIDTH):
-            tile = workspace((size, span.stop - span.start), np.float64)
-            tile[...] = self.vectors[:, span]
-            approximation.apply(tile)
-            tile -= self.images[:, span]
-            squares[span] = np.einsum("ij,ij->j", tile, tile)
+        squares = self._missed_squares(approximation, *self._products)
         error = sqrt(squares.sum()) / self.norm
-        if count == size or not error:
-            return Estimate(error, 0.0)
-        noise = (self.images.dtype == np.float32) * min(_FLOAT32_NOISE / error, 0.15) ** 2
-        return Estimate(
-            error, error * (float(squares.std() / squares.mean()) / (2 * sqrt(count)) + noise / 2)
-        )
+        if self.sketch is None or not error:
+            return Estimate(error)
+        spread = float(squares.std() / squares.mean()) / (2 * sqrt(len(squares)))
+        noise = FLOAT32_NOISE if self.matrix.dtype == np.float32 else 0
+        return Estimate(error, error * spread, error - sqrt(max(error**2 - noise**2, 0)))
+
+    def confirm(self, approximation: Approximation, estimate: Estimate) -> float:
+        """The error to report: the estimate if it is close enough, else a new sketch's, else an exact pass's."""
+        room, size = MOST_UNCERTAINTY * estimate.value - estimate.bias / 4, approximation.size
+        if estimate.standard_error <= room:
+            return estimate.value
+        is_enough = estimate.standard_error * sqrt(HELD_OUT_COLUMNS / SEARCH_COLUMNS) <= room
+        if self.sketch is None or not is_enough or size < 4 * SEARCH_COLUMNS:
+            return measure_error(self.matrix, approximation, self.norm, self.job)
+        fresh = sketch_matrix(self.matrix, self.job, self.sketch.seed + 1)
+        vectors, squares = random_rows(fresh.seed, slice(0, size)), 0.0
+        for span in spans(SEARCH_COLUMNS, 2 * HELD_OUT_COLUMNS):
+            images = fresh.values.read(slice(None), span)
+            squares += self._missed_squares(approximation, vectors[:, span], images).sum()
+        return sqrt(squares) / self.norm
+
+    def _missed_squares(
+        self, approximation: Approximation, vectors: csr_array, images: np.ndarray
+    ) -> np.ndarray:
+        def of_columns(span: slice) -> np.ndarray:
+            tile = (
+                vectors[:, span].astype(np.float64).toarray(out=workspace(images[:, span].shape, np.float64))
+            )
+            approximation.apply(tile)
+            tile -= images[:, span]
+            return np.einsum("ij,ij->j", tile, tile)
+
+        return np.concatenate([of_columns(span) for span in spans(images.shape[1], TILE_WIDTH)])
+
+
+class SparseGauge:
+    """Exact errors on a sparse matrix, of approximations that have neither rotations nor a low-rank part."""
+
+    def __init__(self, matrix: csr_array, basis: Basis, norm: float) -> None:
+        ordered = matrix[basis.rows][:, basis.rows]
+        upper = csr_array(triu(ordered, 1)).sorted_indices()
+        couplings = triangle(upper.indptr, upper.indices, upper.data)
+        self.parts, self.norm = Unrounded(no_low_rank(matrix.shape[0]), ordered.diagonal(), couplings), norm
+
+    def estimate(self, approximation: Approximation) -> Estimate:
+        step = approximation.step
+        beside = (self.parts.couplings - step * approximation.couplings.astype(np.float64)).data / self.norm
+        along = (self.parts.diagonal - step * approximation.diagonal) / self.norm
+        return Estimate(sqrt(2 * beside @ beside + along @ along))
+
+    def confirm(self, approximation: Approximation, estimate: Estimate) -> float:
+        return estimate.value
 
 
 def measure_error(source: Source, approximation: Approximation, norm: float, job: Job) -> float:
     """The exact relative error on a prepared symmetric source."""
     if source.is_sparse and not approximation.basis.order and not len(approximation.factor):
-        return sparse_error(sparse_parts(in_memory(source).matrix, approximation.basis), approximation, norm)
+        return SparseGauge(in_memory(source).matrix, approximation.basis, norm).estimate(approximation).value
     axis = int(source.chunks[1] <= source.chunks[0])
-    parts = Passes(job, source, axis).step(
-        "error", "Measuring the error", _missed_squares, axis, approximation, norm
+    # A resumed job may come here with another step, so this pass keeps no checkpoints.
+    return sqrt(
+        sum(Passes(job, source, axis).map("Measuring the error", _block_squares, axis, approximation, norm))
     )
-    return sqrt(sum(float(part["squares"]) for part in parts))
 
 
-def _missed_squares(
+def _block_squares(
     block: np.ndarray, origin: tuple[int, int], axis: int, approximation: Approximation, norm: float
-) -> Arrays:
+) -> float:
     columns, squares = block if axis else block.T, 0.0
     for span in spans(columns.shape[1], TILE_WIDTH):
         missed = approximation.columns(origin[axis] + np.arange(span.start, span.stop))
         missed -= columns[:, span]
         missed /= norm
-        squares += np.vdot(missed, missed)
-    return {"squares": np.array(squares)}
-
-
-def sparse_parts(matrix: csr_array, basis: Basis) -> Unrounded:
-    """A sparse matrix as the `H` of a basis without rotations."""
-    ordered = matrix[basis.rows][:, basis.rows]
-    upper = csr_array(triu(ordered, 1)).sorted_indices()
-    couplings = triangle(upper.indptr, upper.indices, upper.data)
-    return Unrounded(no_low_rank(matrix.shape[0]), ordered.diagonal(), couplings)
-
-
-def sparse_error(exact: Unrounded, approximation: Approximation, norm: float) -> float:
-    step = np.float64(approximation.step)
-    beside = (exact.couplings - step * approximation.couplings).data / norm
-    along = (exact.diagonal - step * approximation.diagonal) / norm
-    return sqrt(2 * beside @ beside + along @ along)
+        squares += float(np.vdot(missed, missed))
+    return squares

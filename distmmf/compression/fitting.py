@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from distmmf.compression.approximation import Approximation
 from distmmf.compression.basis import Basis
-from distmmf.compression.error import Estimate
-from distmmf.compression.goal import Goal, Steps
+from distmmf.compression.error import DenseGauge, Estimate, SparseGauge
+from distmmf.compression.goal import Goal, StepRange
 from distmmf.compression.rounding import Unrounded
 
 SLACK = 0.008
 """The share of the tolerance, or of the bytes, that may go unused."""
 CONFIDENCE = 3.5
 """Standard errors by which an estimate must stay below the tolerance."""
-MOST_UNCERTAINTY = 0.005
-"""Of an error. A looser estimate is replaced by a pass over the matrix."""
 
 
 @dataclass(frozen=True)
@@ -35,34 +32,27 @@ class Fit:
         return sum(map(len, self.coded.values()))
 
 
-def fit(
-    basis: Basis,
-    parts: Unrounded,
-    goal: Goal,
-    steps: Steps,
-    estimate: Callable[[Approximation], Estimate],
-    measure: Callable[[Approximation], float],
-) -> Fit:
+def fit(basis: Basis, parts: Unrounded, goal: Goal, steps: StepRange, gauge: DenseGauge | SparseGauge) -> Fit:
     """The best rounding of the parts that meets the goal, or else the one that comes nearest."""
+    rounded_at = lru_cache(maxsize=1)(parts.round)
 
+    @lru_cache(maxsize=1)
     def coded_at(step: float) -> dict[str, np.ndarray]:
-        return {"basis": basis.coded} | parts.round(step).encode()
+        return {"basis": basis.coded} | rounded_at(step).encode()
 
     @cache
     def estimate_at(step: float) -> Estimate:
-        return estimate(Approximation(basis, parts.round(step)))
+        return gauge.estimate(Approximation(basis, rounded_at(step)))
 
     def likely_worst(step: float) -> float:
-        error, uncertainty = estimate_at(step)
-        return correction * (error + CONFIDENCE * uncertainty)
+        estimate = estimate_at(step)
+        return correction * (estimate.value + CONFIDENCE * estimate.standard_error)
 
     correction = 1.0
     while True:
         step = goal.find_step(likely_worst, lambda at: sum(map(len, coded_at(at).values())), steps, SLACK)
-        rounded, (error, uncertainty) = parts.round(step), estimate_at(step)
-        approximation = Approximation(basis, rounded)
-        if uncertainty > MOST_UNCERTAINTY * error:
-            error = measure(approximation)
+        approximation = Approximation(basis, rounded_at(step))
+        error = gauge.confirm(approximation, estimate_at(step))
         if goal.tolerance is None or error <= goal.tolerance or likely_worst(step) > goal.tolerance:
-            return Fit(approximation, {"basis": basis.coded} | rounded.encode(), error)
+            return Fit(approximation, coded_at(step), error)
         correction *= (1 + SLACK) * error / likely_worst(step)

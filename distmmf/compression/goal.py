@@ -78,7 +78,7 @@ class Goal:
         self,
         error_at: Callable[[float], float],
         bytes_at: Callable[[float], float],
-        steps: Steps,
+        steps: StepRange,
         slack: float,
     ) -> float:
         """The best step that meets the goal, to within the share `slack`; or else the one that comes nearest."""
@@ -88,7 +88,7 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Steps:
+class StepRange:
     """A range of steps, and a guess at which a search begins."""
 
     finest: float
@@ -125,10 +125,10 @@ class Steps:
         return steps[good[0] if good else low]
 
 
-def step_range(norm: float, entries: float, least_error: float, guess: float) -> Steps:
+def step_range(norm: float, entries: float, least_error: float, guess: float) -> StepRange:
     """From the step that would round all `entries` to within the least error, to one that leaves nothing."""
     finest = max(least_error * np.sqrt(6 / entries), 2.0**-53)
-    return Steps(finest * norm, guess, 2 * norm)
+    return StepRange(finest * norm, guess, 2 * norm)
 
 
 def rounded_up(error: float) -> float:

@@ -15,6 +15,8 @@ from distmmf.sources import Source
 BLOCK_SIZE = 1024
 BYTES_PER_COUPLING, BYTES_PER_FACTOR_ENTRY, BYTES_PER_ROW = 80, 32, 2000
 """What the driver holds at its peak, while it rounds and codes the result."""
+BYTES_PER_CANDIDATE = 30
+"""The same for each coupling that is collected. About one in three is kept."""
 SPILLED_SHARE = 1.5
 """Of the matrix's bytes: what goes to scratch if no entry of `Q C` is small."""
 FULLEST_ROW, LEAST_DENSITY = 64, 1 / 256

@@ -8,6 +8,7 @@ from scipy.stats import entropy, special_ortho_group
 
 from distmmf.compression.basis import Basis
 from distmmf.compression.coding import decode, encode, unzigzag, zigzag
+from distmmf.kernels.search.greedy import Levels
 
 NUMBERS = st.lists(st.integers(0, 15) | st.integers(-(2**55), 2**55 - 1), max_size=300)
 
@@ -58,7 +59,9 @@ def test_a_rounded_basis_is_orthogonal_and_close(order, angle_step):
         # As from the search, a wavelet leans towards its own row.
         rotations[-1][:2] *= np.sign(rotations[-1][0, 0])
 
-    basis = Basis.rounded(tuples, np.array(rotations), size, angle_step)
+    basis = Basis.rounded(
+        Levels(tuples, np.array(rotations), *random.random((2, size - 1)) ** 4), size, angle_step
+    )
     rounded = dense_basis(basis.tuples, basis.rotations, np.eye(size)[basis.rows])
     assert np.allclose(rounded @ rounded.T, np.eye(size), rtol=0, atol=1e-14)
     assert np.abs(rounded - dense_basis(tuples, rotations, np.eye(size))[basis.rows]).max() < 3 * angle_step

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import distmmf
-from distmmf.compression import search
+from distmmf.compression import compressor
 from tests.compression.matrices import low_rank, spatial_kernel
 from tests.operations.matrices import write_kernel
 
@@ -19,7 +19,7 @@ def test_a_job_interrupted_on_threads_resumes_on_workers(client, tmp_path, monke
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(search, "fit", interrupt)
+        patch.setattr(compressor, "fit", interrupt)
         with pytest.raises(KeyboardInterrupt):
             distmmf.compress(matrix, out)
     resumed = distmmf.compress(matrix, out, client=client)

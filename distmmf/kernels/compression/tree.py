@@ -7,14 +7,13 @@ from distmmf.kernels.jit import kernel
 
 
 @kernel
-def walk_tree(tuples: np.ndarray, rotations: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows in depth-first order, which keeps partners close, and about how many rows each has absorbed."""
+def walk_tree(tuples: np.ndarray, rotations: np.ndarray, size: int) -> np.ndarray:
+    """The rows in depth-first order, which keeps partners close."""
     following, last = np.full(size, -1), np.arange(size)
-    is_root, masses = np.ones(size, np.bool_), np.ones(size)
+    is_root = np.ones(size, np.bool_)
     for level in range(len(tuples)):
         members, wavelet, heaviest = tuple_size(tuples, level), tuples[level, 0], 1
         for a in range(1, members):
-            masses[tuples[level, a]] += masses[wavelet] / (members - 1)
             if abs(rotations[level, 0, a]) > abs(rotations[level, 0, heaviest]):
                 heaviest = a
         if members > 1:
@@ -24,4 +23,4 @@ def walk_tree(tuples: np.ndarray, rotations: np.ndarray, size: int) -> tuple[np.
     for row in np.flatnonzero(is_root):
         while row >= 0:
             rows[placed], placed, row = row, placed + 1, following[row]
-    return rows, masses
+    return rows
