@@ -35,7 +35,7 @@ def components(model: Any, count: int | None = None) -> Figure:
             [dim for dim in axes_of_model.dims[1:] if axes_of_model.sizes[dim] == 1]
         )
     is_map = isinstance(axes_of_model, xr.DataArray) and axes_of_model.ndim == 3
-    columns = min(count, 2)
+    columns = count if count <= 3 else 2
     rows = -(-count // columns)
     figure, panels = plt.subplots(
         rows,

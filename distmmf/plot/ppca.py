@@ -33,7 +33,7 @@ def spectrum(model: Any, ax: Axes | None = None) -> Axes:
     if len(values) > kept:
         name = f"{len(values) - kept:,} discarded"
         ax.plot(ranks[kept:], values[kept:], "o-" if few else "-", color="grey", markersize=3, label=name)
-    if (noise := float(np.mean(model.noise_variance_))) > 0:
+    if (noise := float(np.nanmean(np.ravel(model.noise_variance_) * np.ravel(model.scale_) ** 2))) > 0:
         name = "noise variance" if np.ndim(model.noise_variance_) == 0 else "mean noise variance"
         ax.axhline(noise, color=ORANGE, linestyle="--", label=f"{name} {noise:.3g}")
     if values.max() > 0:
