@@ -181,7 +181,7 @@ def _coordinates(
         dims = dims[:-1] if node.dtype == "S1" and len(dims) > 1 else dims
         if all(size >= sizes.get(dim, inf) for dim, size in zip(dims, node.shape, strict=False)):
             # Along an unlimited dimension, a variable may end before its coordinate does.
-            values = node.load()[(*(slice(sizes[dim]) for dim in dims), ...)]
+            values = np.asarray(node.load()[tuple(slice(sizes[dim]) for dim in dims)])
             yield basename(name), cf.decode_coordinate(dims, values, node.attrs)
 
 

@@ -3,48 +3,60 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 from distmmf.errors import InputError, TryAgainError
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers import cifti
+from distmmf.sources.readers.classic_netcdf import read_classic_netcdf
+from distmmf.sources.readers.condensed import read_condensed
 from distmmf.sources.readers.failures import OWN_ERRORS, is_system_fault, reason
+from distmmf.sources.readers.hdf5_files import read_hdf5
 from distmmf.sources.readers.input_file import InputFile
-from distmmf.sources.readers.zarr_groups import ROOT_FILES, root_in_archive
+from distmmf.sources.readers.matlab import read_matlab
+from distmmf.sources.readers.matrix_market import read_matrix_market
+from distmmf.sources.readers.numpy_files import read_npy, read_npz
+from distmmf.sources.readers.parquet import read_parquet
+from distmmf.sources.readers.plink import read_genotypes, read_relationships
+from distmmf.sources.readers.text.tables import read_text
+from distmmf.sources.readers.text.workbooks import read_excel
+from distmmf.sources.readers.zarr_groups import ROOT_FILES, read_zarr, root_in_archive
 
-_READERS = {
-    "bed": ("plink", "read_genotypes"),
-    "cifti": ("cifti", "read_cifti"),
-    "condensed": ("condensed", "read_condensed"),
-    "csv": ("text.tables", "read_text"),
-    "edges": ("text.tables", "read_text"),
-    "excel": ("text.workbooks", "read_excel"),
-    "grm": ("plink", "read_relationships"),
-    "hdf5": ("hdf5_files", "read_hdf5"),
-    "matlab": ("matlab", "read_matlab"),
-    "mtx": ("matrix_market", "read_matrix_market"),
-    "netcdf3": ("classic_netcdf", "read_classic_netcdf"),
-    "npy": ("numpy_files", "read_npy"),
-    "npz": ("numpy_files", "read_npz"),
-    "parquet": ("parquet", "read_parquet"),
-    "zarr": ("zarr_groups", "read_zarr"),
+
+class Format(NamedTuple):
+    """A reader, and how its files are known: by their first bytes, or else by their ending."""
+
+    read: Callable[[InputFile, Role, ReadOptions], Source]
+    signatures: tuple[bytes, ...] = ()
+    suffixes: tuple[str, ...] = ()
+
+
+FORMATS = {
+    "bed": Format(read_genotypes, (b"\x6c\x1b",)),
+    "cifti": Format(cifti.read_cifti, cifti.SIGNATURES, (".nii",)),
+    "condensed": Format(read_condensed),
+    "csv": Format(read_text),
+    "edges": Format(read_text, (), (".cites", ".edgelist", ".edges", ".el")),
+    "excel": Format(read_excel, (), (".xlsx", ".xlsm")),
+    "grm": Format(read_relationships),
+    "hdf5": Format(read_hdf5, (b"\x89HDF",), (".h5", ".hdf5", ".h5ad", ".nc", ".cool", ".mcool")),
+    "matlab": Format(read_matlab, (b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT"), (".mat",)),
+    "mtx": Format(read_matrix_market, (), (".mtx",)),
+    "netcdf3": Format(read_classic_netcdf, (b"CDF\x01", b"CDF\x02", b"CDF\x05")),
+    "npy": Format(read_npy, (b"\x93NUMPY",), (".npy",)),
+    "npz": Format(read_npz, (), (".npz",)),
+    "parquet": Format(read_parquet, (b"PAR1\x15",), (".parquet",)),
+    "zarr": Format(read_zarr),
 }
-_SIGNATURES = {b"\x89HDF": "hdf5", b"CDF\x01": "netcdf3", b"CDF\x02": "netcdf3", b"\x93NUMPY": "npy"}
-_SIGNATURES |= {b"PAR1\x15": "parquet", b"\x6c\x1b": "bed", b"CDF\x05": "netcdf3"}
-_SIGNATURES |= {b"MATLAB 5.0 MAT": "matlab", b"MATLAB 7.3 MAT": "matlab"} | dict.fromkeys(
-    cifti.SIGNATURES, "cifti"
-)
-_SUFFIXES = {".h5": "hdf5", ".hdf5": "hdf5", ".h5ad": "hdf5", ".nc": "hdf5", ".mtx": "mtx", ".npy": "npy"}
-_SUFFIXES |= {".npz": "npz", ".parquet": "parquet", ".xlsx": "excel", ".xlsm": "excel"}
-_SUFFIXES |= {".cool": "hdf5", ".mcool": "hdf5", ".mat": "matlab", ".nii": "cifti"}
-_SUFFIXES |= dict.fromkeys((".cites", ".edgelist", ".edges", ".el"), "edges")
 _ADVICE = {
     (".zip", ".tar", ".tgz", ".7z"): "is an archive; unpack it first",
     (".xls", ".ods"): "is in a spreadsheet format that is not read; save it as .xlsx or CSV",
     (".rds", ".rdata", ".rda"): "is in R's own format; export it with write.csv or Matrix::writeMM",
+    (".zst",): "is compressed with Zstandard; unpack it first",
     (".hic",): "is in Juicer's format; convert it with hic2cool",
     (".pgen", ".bgen"): "holds genotypes in a format that is not read; convert it with plink2 --make-bed",
     (".pkl", ".pickle"): "is a pickle, which could run code; save it as .npy or Parquet",
@@ -58,18 +70,18 @@ def open_file(location: str | os.PathLike[str], role: Role, options: ReadOptions
         # Cooler names a matrix within a file so.
         location, options = f"{path}cool", replace(options, variable=f"{inner}/{options.variable or ''}")
     file, kind = InputFile.at(location), options.format
-    if kind is not None and kind not in _READERS:
-        raise InputError(f"{kind!r} is not a format; choose among {', '.join(_READERS)}")
+    if kind is not None and kind not in FORMATS:
+        raise InputError(f"{kind!r} is not a format; choose among {', '.join(FORMATS)}")
     try:
         is_folder = _is_folder(file)
         kind = kind or (_folder_format(file) if is_folder else _file_format(file))
         if kind == "edges" and not is_folder and (holder := _file_format(file)) in ("parquet", "excel"):
             kind = holder
         options.require_use(kind, file.name)
-        module, function = _READERS[kind]
-        reader = getattr(import_module(f"{__package__}.{module}"), function)
         before = None if is_folder else file.place.mark()
-        source = reader(file, role, replace(options, format="edges") if kind == "edges" else options)
+        source = FORMATS[kind].read(
+            file, role, replace(options, format="edges") if kind == "edges" else options
+        )
         if not is_folder and file.place.mark() != before:
             raise TryAgainError(f"{file.name} changed while it was being read; run again once it is complete")
         return source.replace(origin=file.url)
@@ -117,19 +129,19 @@ def _file_format(file: InputFile) -> str:
         start = stream.read(32)
     if not start:
         raise InputError(f"{file.name} is empty")
-    if file.url.endswith((".grm.bin", ".rel.bin")):
+    if file.url.endswith((".grm.bin", ".rel.bin", ".grm.bin.gz", ".rel.bin.gz")):
         return "grm"
     if start.lstrip(b"\xef\xbb\xbf% \r\n").lower().startswith(b"matrixmarket"):
         return "mtx"
-    for signature, kind in _SIGNATURES.items():
-        if start.startswith(signature):
+    for kind, form in FORMATS.items():
+        if start.startswith(form.signatures):
             return kind
     if start.startswith(b"PK") and root_in_archive(file) is not None:
         return "zarr"
     for suffixes, advice in _ADVICE.items():
         if file.suffix in suffixes:
             raise InputError(f"{file.name} {advice}")
-    return _SUFFIXES.get(file.suffix, "csv")
+    return next((kind for kind, form in FORMATS.items() if file.suffix in form.suffixes), "csv")
 
 
 def read_lines(location: str | os.PathLike[str], encoding: str) -> list[str]:
