@@ -1,5 +1,6 @@
 """What cannot be read is never taken for zeros."""
 
+import json
 import os
 import pickle
 import shutil
@@ -155,16 +156,18 @@ def test_references_follow_the_file_behind_them(tmp_path):
     zarr.create_array(
         described := {}, shape=(30, 12), chunks=(15, 12), dtype="f8", zarr_format=2, compressors=None
     )
-    references = {key: value.to_bytes() for key, value in described.items()}
+    references = {key: value.to_bytes().decode() for key, value in described.items()}
     references |= {f"{half}.0": [str(raw), half * TABLE.nbytes // 2, TABLE.nbytes // 2] for half in (0, 1)}
     system = fsspec.filesystem("reference", fo=references, remote_protocol="file", asynchronous=True)
+    (tmp_path / "a.json").write_text(json.dumps(references))
+    np.testing.assert_array_equal(whole(open_table(f"reference::file://{tmp_path}/a.json")), TABLE)
     source = open_table(zarr.open_array(zarr.storage.FsspecStore(system, read_only=True, path=""), mode="r"))
     np.testing.assert_array_equal(whole(source), TABLE)
     before = source.fingerprint()
     (2 * TABLE).tofile(raw)
     assert source.fingerprint() != before
     raw.unlink()
-    with pytest.raises(InputError, match=r"cannot read|damaged"):
+    with pytest.raises(InputError, match="was listed, but cannot be found"):
         whole(source)
 
 

@@ -110,6 +110,8 @@ def _is_folder(file: InputFile) -> bool:
                 f"{file.name} is a pipe or a device, which cannot be read twice; save it to a file"
             )
         return Path(file.url).is_dir()
+    if file.url.startswith("reference:"):
+        return True
     if file.url.startswith("http"):
         return ".zarr" in file.url and file.suffix != ".zip"
     if not (is_file := file.place.is_file()) and not file.place.exists():

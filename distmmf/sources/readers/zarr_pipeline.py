@@ -15,6 +15,8 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import StorePath
 
+from distmmf.store.retries import retrying
+
 Fetch = Callable[[str, int, int | None], Any]
 """Takes a key, an offset (from the end if negative) and a length. Gives the bytes, or None for an absent chunk."""
 
@@ -37,7 +39,14 @@ def stored_bytes(path: StorePath, offset: int, length: int | None) -> bytes:
     request: Any = SuffixByteRequest(-offset) if offset < 0 else None
     if offset >= 0 and length is not None:
         request = RangeByteRequest(offset, offset + length)
-    if (data := sync(path.get(default_buffer_prototype(), request))) is None:
+    try:
+        data = retrying(lambda: sync(path.get(default_buffer_prototype(), request)), str(path))
+    except RuntimeError as error:
+        # A reference whose file is gone raises an error of its own.
+        if not isinstance(error.__cause__, FileNotFoundError):
+            raise
+        data = None
+    if data is None:
         raise FileNotFoundError(path.path)
     return data.to_bytes()
 
