@@ -31,47 +31,74 @@ def paths_of(tuples: np.ndarray, size: int) -> Paths:
     return Paths(first_level[:size], next_level.reshape(count, order))
 
 
+class Work(NamedTuple):
+    """Scratch for `add_diagonal`."""
+
+    basis: np.ndarray
+    """(m, 16) columns of `Q`; zero between calls."""
+    is_due: np.ndarray
+    """A byte for each level, in whole words; zero between calls."""
+    rotation: np.ndarray
+    places: np.ndarray
+    """(2, any): the levels of some entries of `Q`, and the places in `R` of their partners."""
+    entries: np.ndarray
+
+
 @strict_kernel
 def add_diagonal(
     rotated: np.ndarray,
     first_column: int,
+    columns: np.ndarray,
     tuples: np.ndarray,
     rotations: np.ndarray,
     paths: Paths,
     diagonal: np.ndarray,
-    basis: np.ndarray,
-    is_due: np.ndarray,
-    scratch: np.ndarray,
+    work: Work,
 ) -> None:
-    """Add to each level's `diagonal` entry the share of the columns that `rotated` holds.
+    """Add to each level's `diagonal` entry the share of the `columns` of `rotated`, which begins at `first_column`.
 
-    `basis` is (m, 16) zeros, and `is_due` a zero byte for each level, padded to whole 8 bytes.
+    The columns are best ordered by their first level, so that those formed together take the same levels.
     """
-    words = is_due.view(np.uint64)
-    for left in range(0, rotated.shape[1], COLUMNS):
-        count = min(COLUMNS, rotated.shape[1] - left)
+    basis, is_due, words, held = work.basis, work.is_due, work.is_due.view(np.uint64), 0
+    for left in range(0, len(columns), COLUMNS):
+        count = min(COLUMNS, len(columns) - left)
         for j in range(count):
-            row = first_column + left + j
+            row = first_column + columns[left + j]
             if paths.first_level[row] < len(tuples):
                 basis[row, j], is_due[paths.first_level[row]] = 1.0, 1
         for word in range(len(words)):
-            if words[word] == 0:
-                continue
-            for level in range(8 * word, min(8 * word + 8, len(tuples))):
-                if is_due[level]:
-                    is_due[level] = 0
-                    apply_levels(
-                        basis,
-                        tuples[level : level + 1],
-                        rotations[level : level + 1],
-                        np.bool_(False),
-                        scratch,
+            for level in range(8 * word, 8 * word + 8 if words[word] else 0):
+                if not is_due[level]:
+                    continue
+                is_due[level], wavelet = 0, tuples[level, 0]
+                apply_levels(
+                    basis,
+                    tuples[level : level + 1],
+                    rotations[level : level + 1],
+                    np.bool_(False),
+                    work.rotation,
+                )
+                for j in range(count):
+                    work.places[0, held], work.places[1, held] = (
+                        level,
+                        wavelet * rotated.shape[1] + columns[left + j],
                     )
-                    wavelet, total = tuples[level, 0], 0.0
-                    for j in range(count):
-                        total += basis[wavelet, j] * rotated[wavelet, left + j]
-                    diagonal[level] += total
-                    _pass_on(tuples, level, paths, basis, is_due)
+                    work.entries[held] = basis[wavelet, j]
+                    held += basis[wavelet, j] != 0
+                _pass_on(tuples, level, paths, basis, is_due)
+                if held + COLUMNS > len(work.entries):
+                    held = _add_held(rotated, work, held, diagonal)
+    _add_held(rotated, work, held, diagonal)
+
+
+@strict_kernel
+def _add_held(rotated: np.ndarray, work: Work, held: int, diagonal: np.ndarray) -> int:
+    """Each partner is a miss of the cache. In a loop of their own, many are fetched at once."""
+    for i in range(held):
+        work.entries[i] *= rotated.flat[work.places[1, i]]
+    for i in range(held):
+        diagonal[work.places[0, i]] += work.entries[i]
+    return 0
 
 
 @strict_kernel

@@ -12,6 +12,8 @@ from distmmf.kernels.lanes import lane_count, load, maximum, multiply_add, store
 from distmmf.kernels.links import keep_strongest
 
 PROBES = 4
+PEAKS = PROBES + 1
+"""The row of the scratch space where the bands' largest squares begin."""
 BAND = 16
 """So many rows are summed in the tile's own precision, in registers."""
 STRIP_BYTES = 512
@@ -44,8 +46,8 @@ def add_tile(
 ) -> None:
     """Take in the tile whose first entry is `C[top, left]`.
 
-    Its row `i`, times `weights[i, k]`, is added to the bucket `places[i, k]`. `probes` is (height, 4), and `work`
-    is scratch of (5 + bands, strip width).
+    Its row `i`, times `weights[i, k]`, is added to the bucket `places[i, k]`, for five `k`. `probes` is (height, 4),
+    and `work` is scratch of (5 + bands, strip width).
     """
     (height, width), strip_width = tile.shape, totals.buckets.shape[2]
     for strip in range(len(totals.buckets)):
@@ -53,14 +55,38 @@ def add_tile(
         count = min(strip_width, width - start)
         for first in range(0, height, BAND):
             last = min(first + BAND, height)
+            _scatter_band(tile, first, last, start, count, places, weights, totals.buckets[strip])
             _sum_band(tile, first, last, start, count, probes, work)
             for kind in range(PROBES + 1):
                 sums, partial = totals.sums[kind, start:], work[kind]
                 for j in range(count):
                     sums[j] += partial[j]
-            _scatter_band(tile, first, last, start, count, places, weights, totals.buckets[strip])
-        for j in range(count):
-            _keep_links(tile, top, left, start + j, work[PROBES + 1 :, j], totals)
+        _keep_links(tile, top, left, start, count, work, totals)
+
+
+@strict_kernel
+def _scatter_band(
+    tile: np.ndarray,
+    first: int,
+    last: int,
+    start: int,
+    count: int,
+    places: np.ndarray,
+    weights: np.ndarray,
+    buckets: np.ndarray,
+) -> None:
+    lanes, stride = lane_count(tile), buckets.shape[1]
+    for row in range(first, last):
+        origin, p, w = row * tile.shape[1] + start, places[row], weights[row]
+        p0, p1, p2, p3, p4 = p[0] * stride, p[1] * stride, p[2] * stride, p[3] * stride, p[4] * stride
+        w0, w1, w2, w3, w4 = w[0], w[1], w[2], w[3], w[4]
+        for j in range(0, count, lanes):
+            x = load(tile, origin + j, count - j)
+            store(buckets, p0 + j, lanes, multiply_add(w0, x, load(buckets, p0 + j, lanes)))
+            store(buckets, p1 + j, lanes, multiply_add(w1, x, load(buckets, p1 + j, lanes)))
+            store(buckets, p2 + j, lanes, multiply_add(w2, x, load(buckets, p2 + j, lanes)))
+            store(buckets, p3 + j, lanes, multiply_add(w3, x, load(buckets, p3 + j, lanes)))
+            store(buckets, p4 + j, lanes, multiply_add(w4, x, load(buckets, p4 + j, lanes)))
 
 
 @strict_kernel
@@ -76,47 +102,37 @@ def _sum_band(
             a, b = multiply_add(probes[row, 0], x, a), multiply_add(probes[row, 1], x, b)
             c, d = multiply_add(probes[row, 2], x, c), multiply_add(probes[row, 3], x, d)
             squares, peak = multiply_add(x, x, squares), maximum(multiply_add(x, x, zero), peak)
-        for kind, total in enumerate((a, b, c, d, squares)):
-            store(work, kind * stride + j, lanes, total)
-        store(work, (PROBES + 1 + first // BAND) * stride + j, lanes, peak)
-
-
-@strict_kernel
-def _scatter_band(
-    tile: np.ndarray,
-    first: int,
-    last: int,
-    start: int,
-    count: int,
-    places: np.ndarray,
-    weights: np.ndarray,
-    buckets: np.ndarray,
-) -> None:
-    lanes = lane_count(tile)
-    for row in range(first, last):
-        origin = row * tile.shape[1] + start
-        for k in range(places.shape[1]):
-            target, weight = places[row, k] * buckets.shape[1], weights[row, k]
-            for j in range(0, count, lanes):
-                x = load(tile, origin + j, count - j)
-                store(buckets, target + j, lanes, multiply_add(weight, x, load(buckets, target + j, lanes)))
+        store(work, j, lanes, a)
+        store(work, stride + j, lanes, b)
+        store(work, 2 * stride + j, lanes, c)
+        store(work, 3 * stride + j, lanes, d)
+        store(work, 4 * stride + j, lanes, squares)
+        store(work, (PEAKS + first // BAND) * stride + j, lanes, peak)
 
 
 @strict_kernel
 def _keep_links(
-    tile: np.ndarray, top: int, left: int, column: int, peaks: np.ndarray, totals: Totals
+    tile: np.ndarray, top: int, left: int, start: int, count: int, work: np.ndarray, totals: Totals
 ) -> None:
-    """Look into the bands that hold a new record.
+    """Look into the bands that hold a new record for a column.
 
     Entries of sorted data grow towards the diagonal. The search starts on that side, or each would be a record.
     """
-    height, bands = len(tile), -(-len(tile) // BAND)
-    neighbours, strengths = totals.neighbours[column], totals.strengths[column]
-    weakest, is_above = strengths[-1], top + height <= left + column
-    for step in range(bands):
-        band = bands - 1 - step if is_above else step
-        if peaks[band] > weakest:
-            for row in range(band * BAND, min((band + 1) * BAND, height)):
-                square = tile[row, column] * tile[row, column]
-                if square > weakest and top + row != left + column:
-                    weakest = keep_strongest(neighbours, strengths, top + row, square)
+    height, bands, lanes = len(tile), -(-len(tile) // BAND), lane_count(tile)
+    for j in range(0, count, lanes):
+        peak = zeros(tile)
+        for band in range(bands):
+            peak = maximum(load(work, (PEAKS + band) * work.shape[1] + j, lanes), peak)
+        store(work, j, lanes, peak)
+    for j in range(count):
+        column = start + j
+        weakest, is_above = totals.strengths[column, -1], top + height <= left + column
+        for step in range(bands if work[0, j] > weakest else 0):
+            band = bands - 1 - step if is_above else step
+            if work[PEAKS + band, j] > weakest:
+                for row in range(band * BAND, min((band + 1) * BAND, height)):
+                    square = tile[row, column] * tile[row, column]
+                    if square > weakest and top + row != left + column:
+                        weakest = keep_strongest(
+                            totals.neighbours[column], totals.strengths[column], top + row, square
+                        )

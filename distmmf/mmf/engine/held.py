@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from distmmf.jobs.job import Arrays
 from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.mmf.engine.active import Blocks, Compression, Stage
-from distmmf.mmf.engine.random_matrix import HELD_OUT, random_rows
 from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.rows import take_rows
 from distmmf.mmf.engine.survey import Survey
@@ -40,7 +38,7 @@ class HeldMatrix:
     def summed(self, sample: np.ndarray) -> Arrays:
         """What `sum_strip` finds in all of it."""
         strip = Strip(ArraySource(self.matrix, "the active matrix"), 1, slice(0, len(self.matrix)))
-        return sum_strip(strip, partial(_held_out_rows, self.seed), sample)
+        return sum_strip(strip, self.seed, sample)
 
     def group_size(self, branches: int, slots: int) -> int:
         return 1
@@ -60,10 +58,6 @@ class HeldMatrix:
 
     def to_array(self) -> np.ndarray:
         return self.matrix.astype(np.float64)
-
-
-def _held_out_rows(seed: int, rows: slice) -> csr_array:
-    return random_rows(seed, rows)[:, HELD_OUT]
 
 
 def _branch_blocks(

@@ -15,7 +15,7 @@ import numpy as np
 from distmmf.jobs.job import Arrays, Job
 from distmmf.jobs.scratch import Scratch
 from distmmf.kernels.apply.rotate import rotate_rows, rotation_scratch
-from distmmf.kernels.diagonal import COLUMNS, Paths, add_diagonal, paths_of, squares_of_rows
+from distmmf.kernels.diagonal import COLUMNS, Paths, Work, add_diagonal, paths_of, squares_of_rows
 from distmmf.mmf.engine.rows import read_each, take_rows
 from distmmf.mmf.engine.scaling import scaled
 from distmmf.runtime import workspace
@@ -139,10 +139,12 @@ def _measure_panel(
 def _diagonal_shares(rotated: np.ndarray, first_column: int, levels: _Levels, paths: Paths) -> np.ndarray:
     shares, basis = np.zeros(len(levels.tuples)), workspace((len(rotated), COLUMNS), np.float64)
     basis.fill(0)
-    is_due, scratch = np.zeros(8 * -(-len(shares) // 8), np.uint8), rotation_scratch(basis, levels.tuples)
-    add_diagonal(
-        rotated, first_column, levels.tuples, levels.rotations, paths, shares, basis, is_due, scratch
+    is_due, held = np.zeros(8 * -(-len(shares) // 8), np.uint8), 64 * COLUMNS
+    work = Work(
+        basis, is_due, rotation_scratch(basis, levels.tuples), np.empty((2, held), np.int64), np.empty(held)
     )
+    columns = np.argsort(paths.first_level[first_column : first_column + rotated.shape[1]], kind="stable")
+    add_diagonal(rotated, first_column, columns, levels.tuples, levels.rotations, paths, shares, work)
     return shares
 
 

@@ -11,20 +11,25 @@ SEARCHED = slice(0, SEARCH_COLUMNS)
 HELD_OUT = slice(SEARCH_COLUMNS, WIDTH)
 """One entry of ±1 in each row. No level is fitted to these columns, so they judge the levels fairly."""
 
-_SECTION_WIDTHS = np.array([SEARCH_COLUMNS // 4] * 4 + [HELD_OUT_COLUMNS], np.uint64)
+_SECTION_WIDTHS = np.array([SEARCH_COLUMNS // 4] * 4 + [HELD_OUT_COLUMNS])
 _SECTION_STARTS = np.cumsum(_SECTION_WIDTHS) - _SECTION_WIDTHS
 _MAGNITUDES = np.array([0.5] * 4 + [1.0])
-_BITS = np.arange(5, dtype=np.uint64) * np.uint64(12)
+_BITS = 12 * np.arange(5)
+
+
+def random_entries(seed: int, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The columns and the values of the five entries in some rows, each drawn from the seed and the row's number."""
+    numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+    draws = _mixed(_mixed(np.array([seed % 2**64], np.uint64)) + numbers.astype(np.uint64))
+    bits = draws.view(np.int64)[:, None] >> _BITS
+    return _SECTION_STARTS + (bits >> 1 & _SECTION_WIDTHS - 1), (2 * (bits & 1) - 1) * _MAGNITUDES
 
 
 def random_rows(seed: int, rows: slice | np.ndarray) -> csr_array:
-    """Rows of `W`, each drawn from the seed and its own number. Either part alone has `E[WWᵀ] = I`."""
-    numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-    draws = _mixed(_mixed(np.array([seed % 2**64], np.uint64)) + numbers.astype(np.uint64))[:, None] >> _BITS
-    columns = (_SECTION_STARTS + (draws >> np.uint64(1)) % _SECTION_WIDTHS).astype(np.int32)
-    values = np.where(draws & np.uint64(1), _MAGNITUDES, -_MAGNITUDES)
-    pointers = np.arange(0, columns.size + 1, len(_BITS), dtype=np.int32)
-    return csr_array((values.ravel(), columns.ravel(), pointers), shape=(len(numbers), WIDTH))
+    """Rows of `W`. Either part alone has `E[WWᵀ] = I`."""
+    columns, values = random_entries(seed, rows)
+    pointers = np.arange(0, columns.size + 1, columns.shape[1])
+    return csr_array((values.ravel(), columns.ravel(), pointers), shape=(len(columns), WIDTH))
 
 
 def _mixed(counters: np.ndarray) -> np.ndarray:

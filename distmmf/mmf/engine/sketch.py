@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -90,7 +89,7 @@ def _sketch_strip(strip: Strip, seed: int, sample: np.ndarray, scratch: Scratch,
         columns = np.unique(rows.indices)
         part["sketch"] = (rows[:, columns] @ random_rows(seed, columns)).toarray().astype(strip.source.dtype)
     else:
-        part = sum_strip(strip, partial(random_rows, seed), sample)
+        part = sum_strip(strip, seed, sample)
     if "fault" not in part:
         write_rows(scratch, folder, strip.span, part.pop("sketch"))
     return part
@@ -122,7 +121,7 @@ def extended(sketch: Sketch, new_rows: Source, job: Job) -> Sketch:
 
 def _sketch_new_rows(strip: Strip, old: Source, seed: int, scratch: Scratch, folder: str) -> Arrays:
     size = old.shape[0]
-    part = sum_strip(strip, partial(random_rows, seed), corner=(size, 0))
+    part = sum_strip(strip, seed, corner=(size, 0))
     if "fault" not in part:
         run = slice(size + strip.span.start, size + strip.span.stop)
         write_rows(scratch, folder, run, part.pop("sketch").astype(old.dtype, copy=False))
@@ -132,7 +131,7 @@ def _sketch_new_rows(strip: Strip, old: Source, seed: int, scratch: Scratch, fol
 def _update_old_rows(
     run: slice, new_rows: Source, old: Source, seed: int, scratch: Scratch, folder: str
 ) -> Arrays:
-    part = sum_strip(Strip(new_rows, 1, run), partial(random_rows, seed), corner=(old.shape[0], 0))
+    part = sum_strip(Strip(new_rows, 1, run), seed, corner=(old.shape[0], 0))
     values = old.read(run, slice(None), workspace((run.stop - run.start, WIDTH), old.dtype))
     values += part.pop("sketch")
     write_rows(scratch, folder, run, values)

@@ -13,7 +13,7 @@ from distmmf.jobs.job import Arrays
 from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.mmf.engine.active import Blocks, Compression, Stage, heirs
 from distmmf.mmf.engine.estimates import branch_blocks, fit_block
-from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_rows
+from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_entries, random_rows
 from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.rows import Dealt, ScratchRows, deal, dealt_at, write_rows
 from distmmf.mmf.engine.sketch import Sketch
@@ -83,9 +83,9 @@ def _with_random_rows(rows: np.ndarray, seed: int, numbers: np.ndarray) -> np.nd
     """Rows of `Y` and of `W` side by side. Until they are rotated, those of `W` are not stored."""
     if rows.shape[1] > WIDTH:
         return rows
-    both, random = workspace((len(rows), 2 * WIDTH), rows.dtype), random_rows(seed, numbers).tocoo()
+    both = workspace((len(rows), 2 * WIDTH), rows.dtype)
     both[:, :WIDTH], both[:, WIDTH:] = rows, 0
-    both[random.row, WIDTH + random.col] = random.data
+    np.put_along_axis(both[:, WIDTH:], *random_entries(seed, numbers), axis=1)
     return both
 
 

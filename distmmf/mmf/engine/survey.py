@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from distmmf.errors import InputError
 from distmmf.jobs.job import Arrays
 from distmmf.kernels.entries import find_strongest
-from distmmf.mmf.engine.random_matrix import HELD_OUT, HELD_OUT_COLUMNS, random_rows
+from distmmf.mmf.engine.random_matrix import HELD_OUT_COLUMNS, random_entries
 from distmmf.mmf.result.probes import PROBE_COUNT, probe_vectors
 from distmmf.sources import Source, describe_entry
 
@@ -74,12 +74,11 @@ def strongest_links(strip: csr_array, first_row: int) -> Arrays:
 def survey_rows(strip: csr_array, first_row: int, seed: int = 0) -> Arrays:
     """The part of a `Survey` that some sparse rows give."""
     height, size = strip.shape
-    columns, places = np.unique(strip.indices, return_inverse=True)
-    folded = random_rows(seed, columns)[:, HELD_OUT]
     cells = np.repeat(np.arange(height), np.diff(strip.indptr))
+    places, signs = (entries[:, -1] for entries in random_entries(seed, slice(0, size)))
     coordinates = np.bincount(
-        cells * COORDINATES + folded.indices[places] % COORDINATES,
-        strip.data * folded.data[places],
+        cells * COORDINATES + (places % COORDINATES)[strip.indices],
+        strip.data * signs[strip.indices],
         height * COORDINATES,
     )
     return strongest_links(strip, first_row) | {

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from distmmf.jobs.job import Arrays
-from distmmf.kernels.sketch import BAND, PROBES, STRIP_BYTES, Totals, add_tile
-from distmmf.mmf.engine.random_matrix import HELD_OUT_COLUMNS
+from distmmf.kernels.sketch import BAND, PEAKS, PROBES, STRIP_BYTES, Totals, add_tile
+from distmmf.mmf.engine.random_matrix import HELD_OUT, WIDTH, random_entries
 from distmmf.mmf.engine.survey import NEIGHBOURS, coordinates_of, survey_rows
 from distmmf.mmf.result.probes import probe_vectors
 from distmmf.runtime import workspace
@@ -19,9 +19,6 @@ from distmmf.sources.views import transpose_into
 
 TILE_HEIGHT = 1024
 NO_ROWS = np.empty(0, np.int64)
-
-RandomRows = Callable[[slice], csr_array]
-"""Gives rows of `W`, or of its held-out columns alone."""
 
 
 def even_tiles(strip: Strip) -> Iterator[tuple[int, np.ndarray]]:
@@ -49,7 +46,7 @@ def even_tiles(strip: Strip) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def sum_strip(
-    strip: Strip, random_rows: RandomRows, sample: np.ndarray = NO_ROWS, corner: tuple[int, int] = (0, 0)
+    strip: Strip, seed: int, sample: np.ndarray = NO_ROWS, corner: tuple[int, int] = (0, 0)
 ) -> Arrays:
     """What a strip shows of its rows or columns, taken as columns of a matrix in which the source lies at `corner`.
 
@@ -59,11 +56,11 @@ def sum_strip(
     dtype, width = strip.source.dtype, strip.span.stop - strip.span.start
     first_row, left = corner[1 - strip.axis], corner[strip.axis] + strip.span.start
     probes = probe_vectors(first_row + strip.source.shape[1 - strip.axis])
-    totals = _new_totals(width, random_rows(slice(0, 1)).shape[1], dtype)
+    totals = _new_totals(width, dtype)
     diagonal, block, largest = np.zeros(width), [], 0.0
     for top, tile in even_tiles(strip):
         rows = slice(first_row + top, first_row + top + len(tile))
-        _add(tile, rows.start, left, random_rows(rows), probes[rows], totals)
+        _add(tile, rows, left, seed, probes[rows], totals)
         magnitude = np.sqrt(totals.sums[PROBES].max())
         if not 1e-15 < magnitude < np.inf:  # Squares that vanished or overflowed tell nothing.
             magnitude = np.maximum(tile.max(), -tile.min())
@@ -77,7 +74,7 @@ def sum_strip(
         block.append(tile[np.ix_(within(sample, rows), within(sample, strip.span))])
     sketch = _by_column(totals.buckets)[:width]
     with np.errstate(over="ignore", invalid="ignore"):  # The magnitude will call for scaling.
-        coordinates = coordinates_of(sketch[:, -HELD_OUT_COLUMNS:])
+        coordinates = coordinates_of(sketch[:, HELD_OUT])
     return {
         "squares": totals.sums[PROBES],
         "products": totals.sums[:PROBES].T,
@@ -113,21 +110,20 @@ def within(rows: np.ndarray, span: slice) -> np.ndarray:
     return rows[(span.start <= rows) & (rows < span.stop)] - span.start
 
 
-def _new_totals(width: int, bucket_count: int, dtype: np.dtype) -> Totals:
+def _new_totals(width: int, dtype: np.dtype) -> Totals:
     strip_width = STRIP_BYTES // dtype.itemsize
-    buckets = workspace((-(-width // strip_width), bucket_count, strip_width), dtype)
+    buckets = workspace((-(-width // strip_width), WIDTH, strip_width), dtype)
     buckets.fill(0)
     links = np.zeros((width, NEIGHBOURS), np.int32), np.zeros((width, NEIGHBOURS), dtype)
     return Totals(buckets, np.zeros((PROBES + 1, width)), *links)
 
 
-def _add(
-    tile: np.ndarray, top: int, left: int, random: csr_array, probes: np.ndarray, totals: Totals
-) -> None:
-    places = random.indices.reshape(len(tile), -1).astype(np.int64)
-    weights = random.data.reshape(places.shape).astype(tile.dtype)
-    work = workspace((PROBES + 1 + -(-len(tile) // BAND), totals.buckets.shape[2]), tile.dtype)
-    add_tile(tile, top, left, places, weights, probes.astype(tile.dtype), totals, work)
+def _add(tile: np.ndarray, rows: slice, left: int, seed: int, probes: np.ndarray, totals: Totals) -> None:
+    places, weights = random_entries(seed, rows)
+    work = workspace((PEAKS + -(-len(tile) // BAND), totals.buckets.shape[2]), tile.dtype)
+    add_tile(
+        tile, rows.start, left, places, weights.astype(tile.dtype), probes.astype(tile.dtype), totals, work
+    )
 
 
 def _by_column(buckets: np.ndarray) -> np.ndarray:
