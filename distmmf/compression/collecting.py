@@ -19,12 +19,12 @@ from distmmf.compression.basis import Basis
 from distmmf.compression.rounding import triangle
 from distmmf.jobs.job import Arrays, Job
 from distmmf.jobs.scratch import Scratch
+from distmmf.jobs.shuffle import read_each
 from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.kernels.compression.sifting import mark_columns, scatter_across, sift_rows, spread_marks
 from distmmf.kernels.search.greedy import renumbered
 from distmmf.linalg.operands import TILE_WIDTH
 from distmmf.mmf.engine.measure import measure
-from distmmf.mmf.engine.rows import read_each
 from distmmf.mmf.engine.sketch import symmetric_strips
 from distmmf.runtime import workspace
 from distmmf.sources import Source

@@ -76,7 +76,7 @@ def test_deflating_the_sketch_is_sketching_the_deflated_matrix():
 
 
 def test_a_branch_is_exact_inside_and_unbiased_outside():
-    rows, random = indefinite(3000)[:256], random_rows(0, slice(0, 3000))[:, SEARCHED]
+    rows, random = indefinite(3000)[:256], random_rows(0, slice(0, 3000))[:, SEARCHED].toarray()
     block, gram = branch_blocks(rows[:, :256] @ random[:256], random[:256])
     np.testing.assert_allclose(block, rows[:, :256], atol=1e-9)
     np.testing.assert_allclose(gram, block @ block, atol=1e-8)

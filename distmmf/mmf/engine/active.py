@@ -98,6 +98,10 @@ class Active(Protocol):
         """Whether the blocks that it gathers are the matrix's own, and not estimates."""
 
     @property
+    def branch_size(self) -> int:
+        """The most rows in a branch."""
+
+    @property
     def surviving_share(self) -> float:
         """How much of it a stage should keep. Keeping more is more accurate, and takes more stages."""
 

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import ceil
 
 import numpy as np
 
 from distmmf.jobs.job import Job
-from distmmf.kernels.search.greedy import Levels
-from distmmf.mmf.engine.search import NARROW, SPARSE, SearchRule
+from distmmf.kernels.search.greedy import renumbered
+from distmmf.mmf.engine.search import NARROW, SPARSE, WIDE, SearchRule, search_in_one_piece
 
-BLOCK_CORE = 16
+CORE_SHARE = 1 / 8
+WIDE_MARGIN = 0.82
+"""Wide wavelets must bring the block's error down to this share, as the matrix has more levels that pay for them."""
 
 
 def factorize_block(block: np.ndarray, rows: np.ndarray, job: Job, order: int) -> SearchRule:
-    """The rule for the rest of the search: the block's tuples stand, and it shows how wide wavelets should be."""
-    is_sparse = np.count_nonzero(block) < block.size / 2
-    rule = SearchRule(order, 0, np.empty((0, order), np.int64)).with_siblings(SPARSE if is_sparse else NARROW)
-    count = len(block) - min(BLOCK_CORE, -(-len(block) // 4))
-    with job.runner.timed("Factorizing the random block"):
-        levels = job.checkpoint("block", lambda: rule.in_one_piece(block, count), Levels)
-    return replace(rule, standing=levels.renumbered(rows).tuples)
+    """The rule for the rest of the search: the block's tuples stand, and a trial on it settles the wavelets' width.
+
+    A graph's block is nearly empty, so that no trial could tell anything.
+    """
+    plain = SearchRule(order, 0, np.empty((0, order), np.int64))
+    widths = (SPARSE,) if np.count_nonzero(block) < block.size / 2 else (NARROW, WIDE)
+    rules = [plain.with_siblings(siblings) for siblings in widths]
+    count = len(block) - ceil(CORE_SHARE * len(block))
+    with job.runner.on_driver():
+        trials = job.step("block", "Factorizing the random block", search_in_one_piece, rules, block, count)
+    chosen = int(trials[-1]["errors"].sum() < WIDE_MARGIN**2 * trials[0]["errors"].sum())
+    return replace(rules[chosen], standing=renumbered(trials[chosen]["tuples"], rows))

@@ -4,37 +4,35 @@ from __future__ import annotations
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
-from scipy.sparse import csr_array
 
 from distmmf.jobs.job import Job
 from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.mmf.engine.random_matrix import HELD_OUT, HELD_OUT_COLUMNS, random_rows
 from distmmf.mmf.engine.sketch import Sketch
 from distmmf.mmf.result.factorization import Factorization
+from distmmf.runtime import workspace
 from distmmf.sources.passes import Strip, StripPasses
 
 RIDGE = 1e-13
 """Once in a million branches, two rows of `W` are the same."""
 
 
-def branch_blocks(y: np.ndarray, w: np.ndarray | csr_array) -> tuple[np.ndarray, np.ndarray]:
+def branch_blocks(y: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A branch's block `A` and the Gram matrix `G` of its rows, from their n ≤ 256 rows of the s searched columns.
 
     `Â = y wᵀ(w wᵀ)⁻¹` is the regression of `y` on `w`, and `E` is the Gram matrix of what it leaves. That remainder
     stands for the columns outside the branch. Some of them have leaked into `Â`, which its weight makes up for.
     """
-    (size, columns), y = y.shape, y.astype(np.float64, copy=False)
-    if isinstance(w, csr_array):
-        overlaps, cross = (w @ w.T).toarray(), w @ y.T
-    else:
-        w = w.astype(np.float64, copy=False)
-        overlaps, cross = w @ w.T, w @ y.T
+    size, columns = y.shape
+    both = np.concatenate([y, w], out=workspace((2 * size, columns), np.float64))
+    products = both @ both.T
+    squares, cross, overlaps = products[:size, :size], products[size:, :size], products[size:, size:]
     overlaps.flat[:: size + 1] += RIDGE
     whitener = dtrtri(np.linalg.cholesky(overlaps).T)[0]
     explained = whitener.T @ cross
     fitted = whitener @ explained
     weight = columns * (columns - 2 * size) / (columns - size) ** 2
-    gram = fitted.T @ fitted + weight * (y @ y.T - explained.T @ explained)
+    gram = fitted.T @ fitted + weight * (squares - explained.T @ explained)
     return (fitted + fitted.T) / 2, gram
 
 

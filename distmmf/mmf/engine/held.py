@@ -11,14 +11,14 @@ import numpy as np
 from distmmf.jobs.job import Arrays
 from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.mmf.engine.active import Blocks, Compression, Stage
+from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.route import Routing
-from distmmf.mmf.engine.rows import take_rows
+from distmmf.mmf.engine.rows import take_rows, transposed
 from distmmf.mmf.engine.survey import Survey
 from distmmf.mmf.engine.tiles import NO_ROWS, sum_strip
 from distmmf.runtime import workspace
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.passes import Strip
-from distmmf.sources.views import transpose_into
 
 HELD_SIZE = 2048
 """Up to this size, a matrix is no larger than its rows of `Y` and `W` would be."""
@@ -29,6 +29,7 @@ class HeldMatrix:
     matrix: np.ndarray
     seed: int
     surviving_share = 0.5
+    branch_size = BRANCH_SIZE
     is_exact = True
 
     @cached_property
@@ -51,9 +52,7 @@ class HeldMatrix:
         copy = workspace(self.matrix.shape, self.matrix.dtype)
         copy[:] = self.matrix
         rows, first_error = _rotate(copy, compression, branch_of)
-        columns = workspace(rows.T.shape, rows.dtype)
-        transpose_into(rows, columns)
-        matrix, second_error = _rotate(columns, compression, branch_of[survivors])
+        matrix, second_error = _rotate(transposed(rows), compression, branch_of[survivors])
         return HeldMatrix(matrix, self.seed), first_error + second_error
 
     def to_array(self) -> np.ndarray:

@@ -132,7 +132,7 @@ class _Insertion:
         is_small = size <= HELD_SIZE or isinstance(self.active, HeldMatrix)
         with self.job.runner.on_driver() if is_small else nullcontext():
             with self.job.runner.timed(f"Stage {self.stage_count} ({size:,} rows): route"):
-                rows, edges = route(self.active.survey)
+                rows, edges = route(self.active.survey, self.active.branch_size)
             routing = Routing(rows, edges, self.active.group_size(len(edges) - 1, self.slots))
             count = self._search_and_compress(
                 Stage(self.job, self.folder, self.stage_count, routing, self.options.seed), wanted, budget

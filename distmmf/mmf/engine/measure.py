@@ -8,22 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from distmmf.jobs.job import Arrays, Job
 from distmmf.jobs.scratch import Scratch
+from distmmf.jobs.shuffle import receive_parts, send_parts
 from distmmf.kernels.apply.rotate import rotate_rows, rotation_scratch
 from distmmf.kernels.diagonal import COLUMNS, Paths, Work, add_diagonal, paths_of, squares_of_rows
-from distmmf.mmf.engine.rows import read_each, take_rows
+from distmmf.mmf.engine.rows import take_rows, transposed
 from distmmf.mmf.engine.scaling import scaled
 from distmmf.runtime import workspace
 from distmmf.runtime.memory import panel_budget
 from distmmf.sources import Panels, Source, open_panels
 from distmmf.sources.passes import Passes, add
 from distmmf.sources.protocol import spans
-from distmmf.sources.views import transpose_into
+from distmmf.store.files import CONCURRENT_FILES
 
 Hook = Callable[[slice, np.ndarray], Arrays]
 """Runs on a worker with some columns `J` and `Q C[:, J]`, which it may overwrite."""
@@ -36,6 +38,8 @@ DEEPEST_FACTOR = 2048
 FACTOR_WIDTH = 64
 ROUNDING = 1e-14
 """The wavelets' squares less their diagonal's count as zero below this share of them."""
+_DIAGONAL = -1
+"""The receiver that adds up the diagonal. Each of the others takes a run of rows."""
 
 
 @dataclass(frozen=True)
@@ -88,12 +92,15 @@ def measure(
     ):
         return _measure_factor(factor, levels, job)
     panels = open_panels(scaled(source, exponent), job, panel_budget(job.runner.memory))
-    files = _Files(job.scratch, job.new_folder("measure"), panels.bounds, panels.dtype)
-    shared = panels, levels, paths_of(levels.tuples, size), files, hook
-    parts = job.step("measure", "Measuring", _measure_panel, enumerate(panels.bounds), *shared)
-    tasks = [None, *spans(len(levels.rows), ACROSS_WIDTH)]
-    diagonal, *columns = job.step("across", "Measuring the last rows", _finish, tasks, levels, files)
-    job.scratch.remove(f"{files.folder}/")
+    folder, runs = job.new_folder("measure"), spans(len(levels.rows), ACROSS_WIDTH)
+    files = [f"{folder}/{start}-{stop}" for start, stop in panels.bounds]
+    shared = panels, levels, paths_of(levels.tuples, size), job.scratch, hook
+    parts = job.step("measure", "Measuring", _measure_panel, enumerate(files), *shared)
+    shared_too = levels, job.scratch, files, panels
+    diagonal, *columns = job.step(
+        "across", "Measuring the last rows", _finish, range(_DIAGONAL, len(runs)), *shared_too
+    )
+    job.scratch.remove(f"{folder}/")
 
     squares, kept = sum(float(part.pop("squares")) for part in parts), np.square(diagonal["diagonal"]).sum()
     error = (squares - kept if squares - kept > ROUNDING * kept else 0.0) + sum(
@@ -103,36 +110,18 @@ def measure(
     return Measurement(diagonal["diagonal"], levels.rows, (block + block.T) / 2, float(error), parts)
 
 
-@dataclass(frozen=True)
-class _Files:
-    """One for each panel: its rotated rows that were never retired, and its share of the diagonal."""
-
-    scratch: Scratch
-    folder: str
-    bounds: list[tuple[int, int]]
-    dtype: np.dtype
-
-    def name(self, panel: int) -> str:
-        return "{}/{}-{}".format(self.folder, *self.bounds[panel])
-
-
 def _measure_panel(
-    task: tuple[int, tuple[int, int]],
-    panels: Panels,
-    levels: _Levels,
-    paths: Paths,
-    files: _Files,
-    hook: Hook | None,
+    task: tuple[int, str], panels: Panels, levels: _Levels, paths: Paths, scratch: Scratch, hook: Hook | None
 ) -> Arrays:
-    index, (start, stop) = task
+    """Send on the panel's share of the diagonal, and its rotated rows that were never retired, transposed."""
+    index, file = task
+    start, stop = panels.bounds[index]
     panel = panels.read(index, workspace((panels.size, stop - start), panels.dtype))
     squares = levels.rotate(panel)
-    stored = {
-        str(run.start): take_rows(panel, levels.rows[run]) for run in spans(len(levels.rows), ACROSS_WIDTH)
-    }
     shares = _diagonal_shares(panel, start, levels, paths)
     touched = np.flatnonzero(shares)
-    files.scratch.write(files.name(index), stored | {"diagonal": np.array([touched, shares[touched]])})
+    runs = (transposed(take_rows(panel, levels.rows[run])) for run in spans(len(levels.rows), ACROSS_WIDTH))
+    send_parts(scratch, file, enumerate(chain([np.array([touched, shares[touched]])], runs), _DIAGONAL))
     return (hook(slice(start, stop), panel) if hook else {}) | {"squares": np.array(squares)}
 
 
@@ -148,30 +137,19 @@ def _diagonal_shares(rotated: np.ndarray, first_column: int, levels: _Levels, pa
     return shares
 
 
-def _finish(run: slice | None, levels: _Levels, files: _Files) -> Arrays:
-    """Rotate a run of the remaining rows from the other side; or, for None, add up the diagonal."""
-    if run is None:
-        return {"diagonal": _summed_diagonal(len(levels.tuples), files)}
-    columns = workspace((files.bounds[-1][1], run.stop - run.start), files.dtype)
-
-    def receive(panel: int) -> None:
-        rows = files.scratch.read(files.name(panel), str(run.start))
-        transpose_into(rows, columns[slice(*files.bounds[panel])])
-
-    read_each(files.scratch, receive, range(len(files.bounds)))
+def _finish(receiver: int, levels: _Levels, scratch: Scratch, files: list[str], panels: Panels) -> Arrays:
+    """Add up the diagonal, or rotate one run of the remaining rows from the other side."""
+    if receiver == _DIAGONAL:
+        diagonal = np.zeros(len(levels.tuples))
+        for batch in spans(len(files), CONCURRENT_FILES):
+            for touched, shares in receive_parts(scratch, files[batch], receiver):
+                diagonal[touched.astype(np.int64)] += shares
+        return {"diagonal": diagonal}
+    width = min(ACROSS_WIDTH, len(levels.rows) - receiver * ACROSS_WIDTH)
+    columns = workspace((panels.size, width), panels.dtype)
+    receive_parts(scratch, files, receiver, [columns[start:stop] for start, stop in panels.bounds])
     squares = levels.rotate(columns)
     return {"block": columns[levels.rows], "squares": np.array(squares)}
-
-
-def _summed_diagonal(count: int, files: _Files) -> np.ndarray:
-    def receive(panel: int) -> np.ndarray:
-        return files.scratch.read(files.name(panel), "diagonal")
-
-    diagonal = np.zeros(count)
-    for batch in spans(len(files.bounds), 32):
-        for touched, shares in read_each(files.scratch, receive, range(batch.start, batch.stop)):
-            diagonal[touched.astype(np.int64)] += shares
-    return diagonal
 
 
 class _Kept(NamedTuple):

@@ -1,10 +1,15 @@
 """What the user chooses, and what follows from that alone."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import TYPE_CHECKING
 
 from distmmf.errors import InputError
-from distmmf.sources.symmetry import Symmetrize
+
+if TYPE_CHECKING:
+    from distmmf.sources.symmetry import Symmetrize
 
 DEFAULT_ORDER = 4
 DEFAULT_CORE_SIZE = 64

@@ -11,7 +11,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from distmmf.kernels.merge import merge_capped
-from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.survey import Survey
 
 GROWTH = 4
@@ -69,42 +68,42 @@ class Routing:
         return Routing(self.rows[kept], np.r_[0, np.cumsum(kept)][self.branch_edges], self.group_size)
 
 
-def route(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
+def route(survey: Survey, branch_size: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows, branch after branch, and the branches' edges.
 
     The strongest entries join rows into clusters. A cluster that fills half a branch is one; the others are packed
     by their coordinates.
     """
-    cluster_of = _agglomerate(survey)
+    cluster_of = _agglomerate(survey, branch_size)
     sizes = np.bincount(cluster_of)
-    branch_of = np.cumsum(sizes > BRANCH_SIZE // 2) - 1
+    branch_of = np.cumsum(sizes > branch_size // 2) - 1
     count = branch_of[-1] + 1
 
     # Where coordinates tie, a hub's leaves stay together.
     anchor = np.zeros(len(sizes), np.int64)
     anchor[cluster_of] = survey.neighbours[:, 0]
-    loose = np.flatnonzero(sizes <= BRANCH_SIZE // 2)
+    loose = np.flatnonzero(sizes <= branch_size // 2)
     loose = loose[np.lexsort((anchor[loose], cluster_of[anchor[loose]]))]
     membership = csr_array((1 / sizes[cluster_of], (cluster_of, np.arange(len(cluster_of)))))[loose]
     for branch, part in enumerate(
-        _bisect(membership @ _directions(survey.coordinates), sizes[loose], loose), count
+        _bisect(membership @ _directions(survey.coordinates), sizes[loose], loose, branch_size), count
     ):
         branch_of[part] = branch
     branches = branch_of[cluster_of]
     return np.argsort(branches, kind="stable"), np.r_[0, np.cumsum(np.bincount(branches))]
 
 
-def _agglomerate(survey: Survey) -> np.ndarray:
+def _agglomerate(survey: Survey, branch_size: int) -> np.ndarray:
     """Each row's cluster, by average linkage over the strongest entries, with no cluster above a branch's size."""
     size, norms = len(survey.squares), np.sqrt(survey.squares)
     heads, places = np.nonzero(survey.strengths)
     tails = survey.neighbours[heads, places]
     weights = survey.strengths[heads, places] / np.maximum(norms[heads] * norms[tails], 1e-300)
     cluster_of, sizes = np.arange(size), np.ones(size, np.int64)
-    roots, cap = merge_capped(*survey.twins(), sizes, BRANCH_SIZE), 1
+    roots, cap = merge_capped(*survey.twins(), sizes, branch_size), 1
     while True:
         is_root = roots == np.arange(len(roots))
-        if cap == BRANCH_SIZE and is_root.all():
+        if cap == branch_size and is_root.all():
             return cluster_of
         merged = (np.cumsum(is_root) - 1)[roots]
         cluster_of, heads, tails = merged[cluster_of], merged[heads], merged[tails]
@@ -112,7 +111,7 @@ def _agglomerate(survey: Survey) -> np.ndarray:
         ends = np.minimum(heads, tails)[apart], np.maximum(heads, tails)[apart]
         links = csr_array((weights[apart], ends), shape=(len(sizes),) * 2).tocoo()
         heads, tails, weights = links.row.astype(np.int64), links.col.astype(np.int64), links.data
-        order, cap = _descending(weights / (sizes[heads] * sizes[tails])), min(GROWTH * cap, BRANCH_SIZE)
+        order, cap = _descending(weights / (sizes[heads] * sizes[tails])), min(GROWTH * cap, branch_size)
         roots = merge_capped(heads[order], tails[order], sizes, cap)
 
 
@@ -132,15 +131,17 @@ def _main_axis(points: np.ndarray) -> np.ndarray:
     return np.linalg.eigh(points.T @ points)[1][:, -1]
 
 
-def _bisect(points: np.ndarray, sizes: np.ndarray, clusters: np.ndarray) -> Iterator[np.ndarray]:
+def _bisect(
+    points: np.ndarray, sizes: np.ndarray, clusters: np.ndarray, branch_size: int
+) -> Iterator[np.ndarray]:
     """Cut clusters across their main axis, again and again, into sets of at most a branch's size."""
     total = sizes.sum()
-    if total <= BRANCH_SIZE:
+    if total <= branch_size:
         yield clusters
         return
     order = np.argsort(points @ _main_axis(points - points.mean(axis=0)), kind="stable")
-    parts = -(-total // BRANCH_SIZE)
+    parts = -(-total // branch_size)
     cut = max(1, np.searchsorted(np.cumsum(sizes[order]), total * (parts // 2) / parts, "right"))
     for first, last in pairwise((0, cut, len(order))):
         side = order[first:last]
-        yield from _bisect(points[side], sizes[side], clusters[side])
+        yield from _bisect(points[side], sizes[side], clusters[side], branch_size)

@@ -16,6 +16,7 @@ from distmmf.mmf.engine.route import Routing
 from distmmf.runtime import workspace
 from distmmf.sources import Source
 from distmmf.sources.protocol import digest, spans
+from distmmf.sources.views import transpose_into
 
 MOST_DEALERS = 32
 """Every group reads from every dealer's file, so their number is bounded however large the matrix is."""
@@ -107,3 +108,10 @@ def _deal_run(source: Source, dealt: Dealt, hand: tuple[int, slice, np.ndarray])
 def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`array[rows]`, in a workspace."""
     return np.take(array, rows, axis=0, mode="clip", out=workspace((len(rows), array.shape[1]), array.dtype))
+
+
+def transposed(array: np.ndarray) -> np.ndarray:
+    """`array.T`, contiguous in a workspace."""
+    result = workspace(array.T.shape, array.dtype)
+    transpose_into(array, result)
+    return result

@@ -16,9 +16,9 @@ SPARE_SHARE = 0.4
 """A branch also searches this share of the rows that an average one keeps, in case its levels are cheap."""
 EXACT = 1e-13
 """An error below this share of the squares of a branch's rows is rounding."""
-NARROW, SPARSE, WIDE = 1, 2, 8
-"""Siblings in a wavelet's support. They lower a level's error but spread the scaling rows, and later levels pay:
-much in a kernel, less in a graph, and little in a matrix of low rank."""
+NARROW, SPARSE, WIDE = 0, 2, 8
+"""How many siblings may join a wavelet's support. They lower its level's error, but they spread the scaling rows,
+and later levels pay for that: much in a kernel, less in a graph, and little in a matrix of low rank."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,11 @@ class SearchRule:
     def in_one_piece(self, matrix: np.ndarray, count: int) -> Levels:
         """Batch MMF of a matrix in memory. Its errors are exact."""
         return search_branch(matrix, matrix @ matrix.T, count, self.order, self.standing, self.siblings)[0]
+
+
+def search_in_one_piece(rule: SearchRule, matrix: np.ndarray, count: int) -> Arrays:
+    """`SearchRule.in_one_piece` as the task of a step."""
+    return rule.in_one_piece(matrix, count)._asdict()
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from distmmf.jobs.job import Arrays
 from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.mmf.engine.active import Blocks, Compression, Stage, heirs
 from distmmf.mmf.engine.estimates import branch_blocks, fit_block
-from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_entries, random_rows
+from distmmf.mmf.engine.options import BRANCH_SIZE
+from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_entries
 from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.rows import Dealt, ScratchRows, deal, dealt_at, write_rows
 from distmmf.mmf.engine.sketch import Sketch
@@ -22,10 +23,12 @@ from distmmf.runtime import workspace
 from distmmf.sources import Source
 
 LARGE_SIZE = 4096
-"""Above this, a stage keeps a quarter of the rows instead of half: its levels carry little of the error."""
+"""Fine levels carry little of the error, so less is spent on them. Above this size, a stage keeps a quarter of the
+rows instead of half. Above twice this size, its branches are half as large too."""
 MOST_GROUPS = 64
 """Every group reads from every dealer's file, so their number is bounded however large the matrix is."""
-LEAST_GROUP_SIZE = 4
+LEAST_GROUPS = 8
+USUAL_GROUP_SIZE = 12
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class SketchedMatrix:
     """The active rows of `QY`; after the first stage, with those of `QW` beside them."""
     survey: Survey
     is_exact = False
+
+    @property
+    def branch_size(self) -> int:
+        return branch_size(self.rows.shape[0])
 
     @property
     def surviving_share(self) -> float:
@@ -75,8 +82,12 @@ def surviving_share(size: int) -> float:
     return 0.25 if size > LARGE_SIZE else 0.5
 
 
+def branch_size(size: int) -> int:
+    return BRANCH_SIZE // 2 if size > 2 * LARGE_SIZE else BRANCH_SIZE
+
+
 def group_size(branches: int) -> int:
-    return max(LEAST_GROUP_SIZE, -(-branches // MOST_GROUPS))
+    return max(min(USUAL_GROUP_SIZE, -(-branches // LEAST_GROUPS)), -(-branches // MOST_GROUPS))
 
 
 def _with_random_rows(rows: np.ndarray, seed: int, numbers: np.ndarray) -> np.ndarray:
@@ -93,8 +104,8 @@ def _branch_blocks(
     dealt: Dealt, seed: int, group: int, routing: Routing
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for branch, rows in dealt.branches(group, routing):
-        w = rows[:, WIDTH:] if dealt.width > WIDTH else random_rows(seed, routing.members(branch))
-        yield branch_blocks(rows[:, SEARCHED], w[:, SEARCHED])
+        y, w = np.hsplit(_with_random_rows(rows, seed, routing.members(branch)), 2)
+        yield branch_blocks(y[:, SEARCHED], w[:, SEARCHED])
 
 
 def _rotate_group(group: int, dealt: Dealt, compression: Compression, seed: int, folder: str) -> Arrays:

@@ -111,6 +111,7 @@ class SparseMatrix:
     least_bin: int = 0
     """Once a stage has been thinned, the next one drops entries below this bin as they arise."""
     surviving_share = SURVIVING_SHARE
+    branch_size = BRANCH_SIZE
     is_exact = True
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from distmmf.jobs.job import Arrays, Job
 from distmmf.kernels.apply.rotate import rotate_both_sides
 from distmmf.kernels.search.greedy import Levels
-from distmmf.mmf.engine.search import WIDE, SearchRule
+from distmmf.mmf.engine.search import SPARSE, WIDE, SearchRule, search_in_one_piece
 from distmmf.mmf.refine.descent import refit_rotations
 from distmmf.mmf.result.factorization import Factorization, Trunk
 
@@ -26,9 +26,11 @@ def factorize_trunk(
     """
     if not count:
         return Levels.allocate(0, rule.order), matrix
-    widths = {rule.with_siblings(siblings).siblings for siblings in (rule.siblings, WIDE)}
+    widths = {
+        rule.with_siblings(siblings).siblings for siblings in (SPARSE if rule.siblings == SPARSE else 1, WIDE)
+    }
     rules = [rule.with_siblings(siblings) for siblings in sorted(widths)]
-    trials = job.step("last", "Searching the trunk", _search, rules, matrix, count)
+    trials = job.step("last", "Searching the trunk", search_in_one_piece, rules, matrix, count)
     best = min(
         (Levels(**trial) for trial in trials),
         key=lambda levels: (-_affordable(levels, budget), levels.errors.sum()),
@@ -52,10 +54,6 @@ def assemble(
         norm=ldexp(sqrt(squared_norm), exponent),
         trunk=Trunk(first_level, rows, np.ldexp(matrix, exponent)) if len(core) < len(matrix) else None,
     )
-
-
-def _search(rule: SearchRule, matrix: np.ndarray, count: int) -> Arrays:
-    return rule.in_one_piece(matrix, count)._asdict()
 
 
 def _affordable(levels: Levels, budget: float) -> int:
