@@ -12,6 +12,8 @@ from distmmf.kernels.search.greedy import renumbered
 from distmmf.mmf.engine.search import NARROW, SPARSE, WIDE, SearchRule, search_in_one_piece
 
 CORE_SHARE = 1 / 8
+LEAST_TRIAL_SIZE = 200
+"""A smaller block has too few levels to show what wide wavelets cost."""
 WIDE_MARGIN = 0.82
 """Wide wavelets must bring the block's error down to this share, as the matrix has more levels that pay for them."""
 
@@ -22,7 +24,10 @@ def factorize_block(block: np.ndarray, rows: np.ndarray, job: Job, order: int) -
     A graph's block is nearly empty, so that no trial could tell anything.
     """
     plain = SearchRule(order, 0, np.empty((0, order), np.int64))
-    widths = (SPARSE,) if np.count_nonzero(block) < block.size / 2 else (NARROW, WIDE)
+    if np.count_nonzero(block) < block.size / 2:
+        widths = [SPARSE]
+    else:
+        widths = [NARROW, WIDE] if len(block) >= LEAST_TRIAL_SIZE else [NARROW]
     rules = [plain.with_siblings(siblings) for siblings in widths]
     count = len(block) - ceil(CORE_SHARE * len(block))
     with job.runner.on_driver():
