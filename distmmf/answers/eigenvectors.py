@@ -14,8 +14,8 @@ from distmmf.answers.ladder import Ladder
 from distmmf.answers.matrix import Matrix, driver_memory, require_count, require_tolerance
 from distmmf.errors import InputError, NotAccurateEnoughError
 from distmmf.jobs.job import Job
-from distmmf.linalg.eigensolver import Correction, Eigensolver, Subspace
-from distmmf.linalg.linear_solver import Iteration
+from distmmf.linalg.corrections import by_model, by_polynomial, by_rough_solves
+from distmmf.linalg.eigensolver import RESOLUTION, Correction, Eigensolver, End, Subspace
 from distmmf.linalg.low_rank import LowRank
 from distmmf.linalg.streaming import as_one_step, run_on_matrix
 from distmmf.linalg.whitening import Diagonal
@@ -36,7 +36,6 @@ logger = logging.getLogger("distmmf")
 DEFAULT_COUNT = 10
 MOST_PASSES = 1000
 _SKETCH_COLUMNS = 512
-_INNER_STEPS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +104,7 @@ def eigenpairs(
     rtol : float
         Each residual `‖Cv − λv‖` is within this times `|λ|`; for the smallest, times the greatest `|λ|` given.
     max_passes : int
-        The most iterations, each one pass over the matrix.
+        The most rounds of the solver. Each is one pass over a dense matrix, and several over a sparse one.
     seed, symmetrize, memory_limit, scratch, client, **file_options
         As for `factorize`. With a `scratch` folder, an interrupted call resumes.
 
@@ -136,17 +135,11 @@ def eigenpairs(
             f"{opened.name} is sparse, but principal coordinates need the distance of every pair."
         )
     is_smallest = opened.is_laplacian if smallest is None else smallest
-    solver = Eigensolver(
-        opened.shape[0], count, "smallest" if is_smallest else "largest", precision_of(opened)
-    )
+    solver = solver_for(opened, count, "smallest" if is_smallest else "largest", rtol)
 
     def body(prepared: Source, job: Job) -> Eigenpairs:
-        matrix = Matrix.checked(
-            prepared, job, symmetrize, seed, starts_from_sketch(prepared, solver) and not distances
-        )
-        if distances:
-            matrix = Matrix(_HalfSquares(matrix.source), job, seed)
-        space = find_eigenpairs(matrix, solver, rtol, max_passes, center or distances, opened.is_laplacian)
+        matrix = checked_for(solver, prepared, job, symmetrize, seed, distances)
+        space = find_eigenpairs(matrix, solver, max_passes, center or distances, opened.is_laplacian)
         values, vectors = space.values[:count], space.vectors(count)
         scale = float(space.norm) or 1.0
         residuals = scale * np.linalg.norm(
@@ -159,41 +152,53 @@ def eigenpairs(
     return found if labels is None else replace(found, vectors=pd.DataFrame(found.vectors, labels))
 
 
-def precision_of(source: Source) -> float:
-    """The share of the norm below which an eigenvalue may be only the rounding of the entries."""
-    return max(float(np.finfo(source.dtype).eps), Eigensolver.precision)
+def solver_for(source: Source, count: int, end: End, rtol: float) -> Eigensolver:
+    """An eigenvalue below the entries' precision may be only their rounding. Spare vectors pay if products are dear."""
+    precision = max(float(np.finfo(source.dtype).eps), RESOLUTION)
+    solver = Eigensolver(source.shape[0], count, end, precision, rtol)
+    return replace(solver, spare=4) if source.is_sparse else solver
 
 
-def starts_from_sketch(source: Source, solver: Eigensolver) -> bool:
+def checked_for(
+    solver: Eigensolver,
+    prepared: Source,
+    job: Job,
+    symmetrize: Symmetrize,
+    seed: int,
+    distances: bool = False,
+) -> Matrix:
+    """The matrix to give to `find_eigenpairs`. Where that starts from the sketch, the same pass checks the entries."""
+    require_memory(solver.nbytes, driver_memory(job), f"Finding {solver.count} eigenvectors", "ask for fewer")
+    by_sketch = _starts_from_sketch(prepared, job, solver) and not distances
+    matrix = Matrix.checked(prepared, job, symmetrize, seed, by_sketch)
+    return Matrix(_HalfSquares(matrix.source), job, seed) if distances else matrix
+
+
+def _starts_from_sketch(source: Source, job: Job, solver: Eigensolver) -> bool:
     """The sketch shows the eigenvalues of greatest magnitude. It pays where a product reads every entry."""
     has_shortcut = source.is_sparse or source.factor() is not None or source.operator is not None
-    return not has_shortcut and solver.end != "smallest" and solver.size > 4 * _SKETCH_COLUMNS
+    fits = solver.nbytes + 3 * source.dtype.itemsize * solver.size * _SKETCH_COLUMNS <= driver_memory(job)
+    return fits and not has_shortcut and solver.end != "smallest" and solver.size > 4 * _SKETCH_COLUMNS
 
 
 def find_eigenpairs(
-    matrix: Matrix,
-    solver: Eigensolver,
-    rtol: float,
-    most_passes: int,
-    center: bool = False,
-    is_laplacian: bool = False,
+    matrix: Matrix, solver: Eigensolver, most_passes: int, center: bool = False, is_laplacian: bool = False
 ) -> Subspace:
     """Run the solver on a matrix, from the best start and with the best corrections that the matrix allows."""
     job, guess = matrix.job, None
-    require_memory(solver.nbytes, driver_memory(job), f"Finding {solver.count} eigenvectors", "ask for fewer")
-    if solver.end == "smallest":
-        solver = replace(solver, correct=None if center else _inverse_iteration(matrix, is_laplacian))
-    elif matrix.thin_width:
+    if matrix.thin_width and solver.end != "smallest":
         factor = matrix.thin_factor()
         factor -= factor.mean(axis=0) if center else 0
         guess = (factor @ np.linalg.eigh(factor.T @ factor)[1][:, : -solver.block - 1 : -1]).T
-    elif starts_from_sketch(matrix.source, solver) and 16 * matrix.size * _SKETCH_COLUMNS <= matrix.memory:
+    elif _starts_from_sketch(matrix.source, job, solver):
         model = job.checkpoint("low-rank", lambda: matrix.low_rank(_SKETCH_COLUMNS, center), LowRank)
         chosen = np.flatnonzero((model.values > 0) | (solver.end == "magnitude"))[: solver.block]
         guess, solver = (
             model.vectors[:, chosen].T,
-            replace(solver, correct=_from_model(model, chosen, solver)),
+            replace(solver, correct=by_model(model, chosen, solver.end)),
         )
+    elif not center:
+        solver = replace(solver, correct=_correction(matrix, solver.end, is_laplacian))
 
     def advance(space: Subspace) -> Subspace:
         trial = space.trial - space.trial.mean(axis=1, keepdims=True) if center else space.trial
@@ -203,57 +208,35 @@ def find_eigenpairs(
         return space
 
     def is_final(space: Subspace) -> bool:
-        return bool(space.residual <= rtol or space.passes >= most_passes or not len(space.trial))
+        return bool(space.passes >= most_passes or not len(space.trial))
 
     with as_one_step("Finding eigenvectors"):
         space = job.iterate(
             "eigenpairs", lambda: solver.start(matrix.seed, guess), advance, is_final, Subspace
         )
-    if not space.residual <= rtol:
+    if not space.residual <= solver.rtol:
         raise NotAccurateEnoughError(
             f"The eigenvectors' relative residual came down to {float(space.residual):.3g} in {space.passes} passes, "
-            f"not to {rtol:g}. Their eigenvalues may be close to the next ones; allow more passes or a larger rtol."
+            f"not to {solver.rtol:g}. Their eigenvalues may be close to the next ones; allow more passes or a "
+            "larger rtol."
         )
     return space
 
 
-def _from_model(model: LowRank, chosen: np.ndarray, solver: Eigensolver) -> Correction:
-    """`(λ − model)⁻¹` times each residual. A pass then leaves only the share of an error that the model misses."""
-    others = model.values.copy()
-    others[chosen] = 0
-
-    def correct(residuals: np.ndarray, values: np.ndarray) -> np.ndarray:
-        is_extreme = values > 0 if solver.end == "largest" else values != 0
-        ratios = others / np.where(is_extreme, values, np.inf)[:, None]
-        along = residuals.astype(model.vectors.dtype) @ model.vectors
-        along *= ratios / np.maximum(1 - ratios, 0.05)
-        return residuals + along @ model.vectors.T
-
-    return correct
-
-
-def _inverse_iteration(matrix: Matrix, is_laplacian: bool) -> Correction | None:
-    """`(C − σI)⁻¹` times each residual, for a σ that is known to lie below the spectrum.
-
-    With any other σ, the search could settle on eigenvalues near it and miss those below.
-    """
-    margin = 1e-9 * matrix.row_sizes(0).max()
-    if (exact := Ladder(matrix, margin, Options()).exact()) is not None:
-        return lambda residuals, _: exact.solve(residuals)
+def _correction(matrix: Matrix, end: End, is_laplacian: bool) -> Correction | None:
+    """For the smallest of a semidefinite matrix, its inverse. Else a polynomial, if the products are cheap."""
+    margin = 1e-9 * matrix.row_sizes(0).max() if end == "smallest" else 0
+    if margin and (exact := Ladder(matrix, margin, Options()).exact()) is not None:
+        return lambda found: exact.solve(found.residuals)
     if not matrix.source.is_sparse:
         return None
-    radii = abs(in_memory(matrix.source).matrix).sum(axis=1) - np.abs(matrix.diagonal)
-    shift = margin if is_laplacian else margin - (matrix.diagonal - radii).min()
-    precondition = Diagonal(matrix.row_sizes(shift), "diagonal").solve
-
-    def correct(residuals: np.ndarray, _: np.ndarray) -> np.ndarray:
-        # A sparse product costs far less than a round of the eigensolver, so a rough solve pays.
-        rough = Iteration.begin(residuals, precondition(residuals), 0.03 * np.linalg.norm(residuals, axis=1))
-        while len(rough.active) and rough.taken < _INNER_STEPS:
-            rough.step(matrix.multiply, precondition, shift)
-        return rough.solutions
-
-    return correct
+    # A matrix whose diagonal dominates is semidefinite.
+    if margin and (
+        is_laplacian
+        or (2 * matrix.diagonal + margin > abs(in_memory(matrix.source).matrix).sum(axis=1)).all()
+    ):
+        return by_rough_solves(matrix.multiply, Diagonal(matrix.row_sizes(margin), "diagonal").solve, margin)
+    return by_polynomial(matrix.multiply, matrix.size, end)
 
 
 def _with_fixed_signs(vectors: np.ndarray) -> np.ndarray:

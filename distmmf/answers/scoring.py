@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from distmmf.answers.eigenvectors import MOST_PASSES, find_eigenpairs, precision_of, starts_from_sketch
-from distmmf.answers.matrix import Matrix, require_count
+from distmmf.answers.eigenvectors import MOST_PASSES, checked_for, find_eigenpairs, solver_for
+from distmmf.answers.matrix import require_count
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
 from distmmf.jobs.records import Arrays
-from distmmf.linalg.eigensolver import Eigensolver
 from distmmf.linalg.streaming import Stream, run_on_matrix
 from distmmf.mmf.graph.hierarchy import hierarchy
 from distmmf.mmf.refine.residual import Basis, missed_by_column, tile_bytes, unit_scale
@@ -143,11 +142,11 @@ def leverage_scores(
     opened = open_matrix(source, **file_options)
     size = opened.shape[0]
     require_count("rank", rank, size)
-    solver = Eigensolver(size, rank, "magnitude", precision_of(opened))
+    solver = solver_for(opened, rank, "magnitude", _LEVERAGE_RESIDUAL)
 
     def body(prepared: Source, job: Job) -> np.ndarray:
-        matrix = Matrix.checked(prepared, job, symmetrize, seed, starts_from_sketch(prepared, solver))
-        space = find_eigenpairs(matrix, solver, _LEVERAGE_RESIDUAL, MOST_PASSES)
+        matrix = checked_for(solver, prepared, job, symmetrize, seed)
+        space = find_eigenpairs(matrix, solver, MOST_PASSES)
         values, vectors = space.values, space.vectors(rank).T
         sizes, rounding = np.abs(values), 8 * np.finfo(prepared.dtype).eps * abs(values[0])
         nonzero = sizes[:rank] > rounding

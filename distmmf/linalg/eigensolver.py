@@ -14,20 +14,32 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 End = Literal["largest", "smallest", "magnitude"]
-Correction = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""Given residuals (block, m) and their eigenvalues, better directions in which to search."""
 
 RESOLUTION = 1e-13
 """The share of the matrix's norm below which a residual is only the rounding of a product."""
 _MOST_BLOCKS = 12
-_LEAST_SPARE_VECTORS = 12
+
+
+class Estimates(NamedTuple):
+    """The best eigenpairs so far."""
+
+    vectors: np.ndarray
+    """(block, m)."""
+    residuals: np.ndarray
+    """(block, m), divided by the matrix's norm."""
+    values: np.ndarray
+    """Their eigenvalues, followed by the others within the basis."""
+
+
+Correction = Callable[[Estimates], np.ndarray]
+"""Gives (block, m) directions in which to search."""
 
 
 class Subspace(NamedTuple):
     """All that the solver carries from one pass to the next."""
 
     trial: np.ndarray
-    """(block, m) orthonormal rows that the next pass multiplies; none if the basis is invariant."""
+    """(block, m) orthonormal rows that the next pass multiplies; none once the solver is done."""
     basis: np.ndarray
     """(k, m) orthonormal rows that have been multiplied."""
     images: np.ndarray
@@ -59,18 +71,21 @@ class Eigensolver:
 
     A relative residual is `‖Cv − λv‖ / |λ|`. The smallest eigenvalues may be zero, so theirs are all relative to
     the greatest of them. An eigenvalue within `precision` times the matrix's norm counts as zero.
+    A pass multiplies at least `spare` more vectors than are wanted, which saves passes.
     """
 
     size: int
     count: int
     end: End = "largest"
     precision: float = RESOLUTION
+    rtol: float = 0.0
     correct: Correction | None = None
+    spare: int = 12
 
     @property
     def block(self) -> int:
         """How many vectors a pass multiplies."""
-        return min(self.size, 8 * -(-(self.count + max(_LEAST_SPARE_VECTORS, self.count // 8)) // 8))
+        return min(self.size, 4 * -(-(self.count + max(self.spare, self.count // 8)) // 4))
 
     @property
     def nbytes(self) -> int:
@@ -96,7 +111,8 @@ class Eigensolver:
         values, mixes = values[ranking], mixes.T[ranking]
         norm = max(float(space.norm), np.abs(values).max())
         best, wanted = mixes[: self.block], values[: self.block]
-        residuals = (best @ images - (wanted[:, None] * best) @ basis) / (norm or 1)
+        vectors = best @ basis
+        residuals = (best @ images - wanted[:, None] * vectors) / (norm or 1)
         # What lies within the basis is the matrix's own asymmetry, which no further pass would remove.
         residuals -= (residuals @ basis.T) @ basis
         worst = self._worst(np.linalg.norm(residuals, axis=1), np.abs(wanted) / (norm or 1))
@@ -104,7 +120,11 @@ class Eigensolver:
             kept = mixes[: _MOST_BLOCKS // 2 * self.block]
             basis, images, projection = kept @ basis, kept @ images, np.diag(values[: len(kept)])
             best = np.eye(len(best), len(kept))
-        trial = _orthonormal(self.correct(residuals, wanted) if self.correct else residuals, basis)
+        trial = basis[:0]
+        if worst > self.rtol and self.correct is not None:
+            trial = _orthonormal(self.correct(Estimates(vectors, residuals, values)), basis)
+        if worst > self.rtol and not len(trial):
+            trial = _orthonormal(residuals, basis)
         scalars = map(np.asarray, (norm, worst, space.passes + 1))
         return Subspace(trial, basis, images, projection, best, wanted, *scalars)
 
