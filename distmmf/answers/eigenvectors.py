@@ -102,7 +102,7 @@ def eigenpairs(
     distances : bool
         The entries are distances d. Centre −d²/2, which gives principal coordinates (classical scaling).
     rtol : float
-        Each residual `‖Cv − λv‖` is within this times `|λ|`; for the smallest, times the greatest `|λ|` given.
+        Each residual `‖Cv − λv‖` is within this times `|λ|`, or the last eigenvalue's if that is greater.
     max_passes : int
         The most rounds of the solver. Each is one pass over a dense matrix, and several over a sparse one.
     seed, symmetrize, memory_limit, scratch, client, **file_options

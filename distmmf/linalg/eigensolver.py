@@ -69,8 +69,8 @@ class Subspace(NamedTuple):
 class Eigensolver:
     """Finds `count` eigenpairs at one `end` of the spectrum of a matrix of `size` rows.
 
-    A relative residual is `‖Cv − λv‖ / |λ|`. The smallest eigenvalues may be zero, so theirs are all relative to
-    the greatest of them. An eigenvalue within `precision` times the matrix's norm counts as zero.
+    It is done when each `‖Cv − λv‖` is within `rtol` times `|λ|`, or times the last wanted eigenvalue's magnitude
+    if that is greater. An eigenvalue within `precision` times the matrix's norm counts as zero.
     A pass multiplies at least `spare` more vectors than are wanted, which saves passes.
     """
 
@@ -140,8 +140,7 @@ class Eigensolver:
     def _worst(self, errors: np.ndarray, sizes: np.ndarray) -> float:
         """The largest relative residual, given residuals and eigenvalues as shares of the matrix's norm."""
         errors, sizes = errors[: self.count], sizes[: self.count]
-        if self.end == "smallest":
-            sizes = np.full_like(sizes, sizes.max())
+        sizes = np.maximum(sizes, sizes[-1:])
         is_settled = errors <= np.where(sizes <= self.precision, self.precision, RESOLUTION)
         relative = np.where(
             is_settled, np.minimum(errors, RESOLUTION), errors / np.maximum(sizes, RESOLUTION)

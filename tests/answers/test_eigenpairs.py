@@ -117,3 +117,19 @@ def test_it_resumes(large, interrupt, tmp_path):
     resumed = distmmf.eigenpairs(matrix, scratch=tmp_path)
     assert resumed.passes <= 2
     assert_close(resumed[1], unbroken[1], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        lambda: random_graph(400, 8),
+        lambda: -grid_laplacian(20),
+        lambda: scipy.sparse.block_diag([[[0, 1], [1, 0]]] * 30 + [grid_laplacian(15) / 9]),
+        lambda: scipy.sparse.diags_array(np.r_[1e6, 1e3, -1e5, np.linspace(0, 1, 300)]),
+        lambda: scipy.sparse.eye_array(50),
+    ],
+)
+def test_both_ends_of_a_sparse_spectrum(matrix):
+    matrix, spectrum = matrix(), np.linalg.eigvalsh(dense(matrix()))
+    assert_are_eigenpairs(distmmf.eigenpairs(matrix, 5), matrix, spectrum[:-6:-1])
+    assert_are_eigenpairs(distmmf.eigenpairs(matrix, 5, smallest=True), matrix, spectrum[:5])
