@@ -22,13 +22,13 @@ _former_threads: dict[str, tuple[LibController, int]] = {}
 
 @lru_cache(maxsize=1)
 def _blas_libraries(imported_modules: int) -> list[LibController]:
-    """Finding them takes milliseconds, and only an import can load another."""
+    """The search takes milliseconds, so it is repeated only after an import, which may have loaded another library."""
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def _set_threads(library: LibController, threads: int) -> None:
     library.set_num_threads(threads)
-    # Otherwise threadpoolctl ignores every other thread's setting for as long as this one lives.
+    # Without this, threadpoolctl would ignore the limits that other threads set, for as long as this thread lives.
     if library.internal_api == "openblas":
         library.clear_controlling_thread()
 

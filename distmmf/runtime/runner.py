@@ -83,7 +83,9 @@ class Runner:
             from distmmf.runtime import workers
 
             if worker:
-                secede()
+                # Dask raises this if an earlier job of the same task has seceded.
+                with suppress(KeyError):
+                    secede()
             self._backend = workers.Workers(self.client, limit)
         self.slots, self.memory = self._backend.slots, self._backend.memory
 

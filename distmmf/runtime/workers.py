@@ -50,7 +50,7 @@ def _run_pickled(item: bytes, work: bytes | Callable[[Any], Any]) -> Any:
 
 
 def _batches(items: Sequence[Any], slots: int) -> Iterator[Sequence[Any]]:
-    """A task costs the scheduler milliseconds, so many items go in batches. These shrink, so that all end together."""
+    """Items go in batches, as a task costs the scheduler milliseconds. The last are small, so workers end together."""
     start = 0
     while start < len(items):
         size = min(max(1, (len(items) - start) // (3 * slots)), _LARGEST_BATCH)
@@ -68,7 +68,7 @@ def _restore_worker() -> None:
 
 
 def _in_background(function: Callable[[], Any]) -> futures.Future:
-    """Dask's calls can wait for ever, so a thread that may be abandoned makes them."""
+    """Call a function on a thread of its own. Dask's calls can wait for ever, and that thread can be abandoned."""
     outcome: futures.Future = futures.Future()
 
     def call() -> None:
@@ -163,7 +163,7 @@ class Workers:
     def _gather(
         self, label: str, tasks: list[Future], sizes: dict[Any, int], results: list[Future], advance: Advance
     ) -> list[Any]:
-        """The results, while progress follows the tasks: by their `sizes`, or else by one each."""
+        """Wait for the results. Each task that ends advances the progress by its entry in `sizes`, or else by one."""
         wanted = {result.key for result in results}
 
         def on_end(task: Future) -> None:
@@ -228,6 +228,6 @@ class Workers:
 
 
 def _keys(label: str, count: int) -> list[tuple[str, int]]:
-    """Fresh keys: under an old one, Dask would hand back what a file held then."""
+    """Keys are never used twice, because Dask would return its earlier result even if a file has changed since."""
     group = f"{label.replace(' ', '_')}-{uuid.uuid4().hex}"
     return [(group, index) for index in range(count)]

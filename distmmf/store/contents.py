@@ -81,7 +81,7 @@ def encode(contents: Contents) -> Iterator[tuple[str, memoryview]]:
             shape=values.shape,
             dtype=str if is_text else values.dtype,
             chunks=_chunks(values),
-            # Our checksums guard our own reader; these guard plain Zarr and xarray.
+            # Our reader uses the pointer's checksums. These are for plain Zarr and xarray.
             compressors=Crc32cCodec(),
             chunk_key_encoding={"name": "default", "separator": "."},
             dimension_names=dimensions,

@@ -212,7 +212,7 @@ class LocalFolder(Folder):
     def remove(self, name: str = "") -> None:
         path = Path(self.url, name)
         if path.is_dir() and not path.is_symlink():
-            # Freeing gigabytes of cached pages is work for all cores. rmtree gets whatever this misses.
+            # Deleting gigabytes is faster on several threads. rmtree then removes the folders, and whatever is left.
             with ThreadPoolExecutor(CONCURRENT_FILES) as pool:
                 pool.map(Path.unlink, [Path(top, file) for top, _, files in os.walk(path) for file in files])
             shutil.rmtree(path, ignore_errors=True)
@@ -343,7 +343,7 @@ class RemoteFolder(Folder):
 
     def remove(self, name: str = "") -> None:
         def remove(system: Any, path: str) -> None:
-            # Some servers keep emptied folders. `rm` takes its paths for patterns.
+            # Some servers keep emptied folders, so those go too. `rm` would read an unescaped path as a pattern.
             if found := {path, *system.find(path, withdirs=True)} - {path.partition("/")[0]}:
                 system.rm([glob.escape(entry) for entry in sorted(found, reverse=True)])
 
@@ -374,7 +374,7 @@ class RemoteFolder(Folder):
         """Object stores have no folders to make."""
 
     def remove_if_empty(self) -> None:
-        """Nor any to remove."""
+        """Object stores have no folders to remove."""
 
 
 def _fetch_range(system: Any, path: str, start: int | None, stop: int | None) -> bytes:

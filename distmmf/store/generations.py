@@ -88,7 +88,7 @@ def read_generation(location: Location) -> tuple[Pointer, Contents]:
                 folder, pointer.current, pointer.files, partial(_read_verified, folder, pointer)
             )
         except DamagedStoreError:
-            # Two commits during a slow read take its generation away.
+            # If two commits came during a slow read, its generation was deleted, and the read starts again.
             if read_pointer(folder) == pointer:
                 raise
         except (ValueError, LookupError, TypeError) as error:
@@ -178,8 +178,8 @@ class ResultStore(Output):
         fields = asdict(Pointer(FORMAT_VERSION, name, self.version, job, checksums))
         root = group_metadata(fields | {"checksum": digest(fields)})
         self.folder.write(METADATA, [to_json(root, indent=1).encode()], durable=True)
-        # The previous generation stays for its readers. So does that of a job which lost its lease to this
-        # one: it may only have been frozen, just before it wrote its pointer.
+        # The previous generation stays for its readers. If this job took the lock from another, nothing is deleted:
+        # that job may only be frozen, and may yet point to a generation of its own.
         if not self.lock.has_displaced:
             for stale in older.keys() - {self.version}:
                 self.folder.remove(stale)

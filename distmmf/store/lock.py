@@ -29,7 +29,7 @@ _PREFIX = "lock-"
 
 
 def _process_space() -> str:
-    """What process numbers are relative to: containers can share a host name, and hosts reboot."""
+    """Where this process's number is valid. A host name is not enough: containers share one, and hosts reboot."""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
@@ -37,7 +37,7 @@ def _process_space() -> str:
 
 
 def _start_mark(pid: int) -> int | None:
-    """A live process's start, in seconds since boot: it tells it from a later one of the same number."""
+    """When a live process started, in seconds since boot. That tells it from a later one with the same number."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         if process.status() != psutil.STATUS_ZOMBIE:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import zarr
 
 import distmmf
 from distmmf.gallery import shuffled_grid
@@ -39,6 +40,11 @@ def sparse(folder):
     return lambda out, **options: distmmf.factorize(shuffled_grid(36), out, **options).rotations
 
 
+def compression(folder):
+    matrix = write_kernel(folder / "matrix.zarr", 1200)
+    return lambda out, **options: distmmf.compress(matrix, out, tolerance=0.03, **options) @ np.ones(1200)
+
+
 def gaps(folder):
     rows = with_gaps(table(400, 8), 0.2)
     return lambda out, **options: distmmf.PPCA(2, **options).fit(rows, out=out).loadings_
@@ -62,10 +68,29 @@ class Stopped:
         return len(records) - (len(self.records) - self.done)
 
 
-@pytest.fixture(scope="module", params=[dense, sparse, gaps])
+@pytest.fixture(scope="module", params=[dense, sparse, compression, gaps])
 def stopped(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stopped")
     return Stopped(request.param(folder), folder)
+
+
+def test_an_insert_resumes(tmp_path, out):
+    matrix = write_kernel(tmp_path / "matrix.zarr", 2200)
+    distmmf.factorize(zarr.open_array(matrix)[:1500, :1500], out, appendable=True)
+    with counting_records() as records:
+        truth = distmmf.insert(distmmf.load(out), matrix, scratch=tmp_path / "scratch")
+    with counting_records(stop=len(records) // 2 + 1), pytest.raises(KeyboardInterrupt):
+        distmmf.insert(out, matrix)
+    assert distmmf.load(out).shape == (1500, 1500)
+    before = files(out)
+    with pytest.raises(distmmf.TooLargeError):
+        distmmf.insert(out, matrix, memory_limit="8MB")
+    assert files(out) == before
+    with counting_records() as redone:
+        np.testing.assert_array_equal(
+            distmmf.insert(out, matrix, memory_limit="400MB").rotations, truth.rotations
+        )
+    assert len(redone) <= len(records) - len(records) // 2
 
 
 def files(store):

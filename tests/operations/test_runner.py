@@ -127,6 +127,7 @@ def test_a_limit_on_an_enclosing_cgroup_is_found(tmp_path):
 def test_tasks_that_start_jobs_do_not_wait_for_each_other(client):
     def job(has_client):
         own = get_client()
+        Runner(own if has_client else None).close()
         with Runner(own if has_client else None) as runner:
             return runner.in_process, runner.map("negate", operator.neg, range(3))
 
