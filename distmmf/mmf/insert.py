@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from distmmf.errors import InputError, TryAgainError
 from distmmf.jobs.job import Job, run_job
-from distmmf.mmf.engine.plan import most_scratch
+from distmmf.mmf.engine.options import Options
+from distmmf.mmf.engine.plan import most_scratch, plan_matrix
 from distmmf.mmf.engine.random_matrix import WIDTH
 from distmmf.mmf.growth.reopening import open_grown
 from distmmf.mmf.growth.strips import open_strip
@@ -15,6 +18,7 @@ from distmmf.mmf.growth.update import Report, reported, update_from_matrix, upda
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source
+from distmmf.sources.arrays import ArraySource
 from distmmf.store import Contents, read_store
 from distmmf.store.folder import Location, open_folder
 from distmmf.store.generations import read_pointer
@@ -23,6 +27,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 Verify = Literal["spot", "full"]
+
+_PLANNED_STRIP_SIZE = 4096
 
 
 def insert(
@@ -118,6 +124,15 @@ class InsertRequest:
             return given.nbytes
         return min(size, size - self.f.shape[0] + WIDTH) * size * given.dtype.itemsize
 
+    def _plan(self, memory: int) -> None:
+        """Refuse workers that could not search and measure the grown matrix, as an insert may have to."""
+        matrix = self.given
+        if self.is_strip:
+            # Without the matrix nothing is measured, and the tasks of a search do not grow with its size.
+            size = min(matrix.shape[1], _PLANNED_STRIP_SIZE)
+            matrix = ArraySource(np.broadcast_to(matrix.dtype.type(0), (size, size)), matrix.name)
+        plan_matrix(matrix, Options(self.f.order, max(self.f.core_size, 1)), memory)
+
     def run(self, verify: Verify, max_error: float | None, **running: Any) -> Factorization:
         """`running` goes to `run_job`."""
         if verify not in ("spot", "full"):
@@ -141,6 +156,7 @@ class InsertRequest:
             body,
             out=store,
             update=store is not None,
+            plan=self._plan,
             max_error=f.info.get("max_error") if max_error is None else max_error,
             input_bytes=max(most_scratch(given, f.order), f.sketch_bytes),
             **running,

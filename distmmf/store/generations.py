@@ -19,6 +19,7 @@ from distmmf.store.files import concurrently
 from distmmf.store.folder import Folder, Location, open_folder
 from distmmf.store.lazy import LazyArray, StoredArray, chunk_key
 from distmmf.store.outputs import WORK, Output
+from distmmf.store.publishing import is_publication
 
 FORMAT_VERSION = 2
 _GENERATION = re.compile(r"generation-(\d+)-[0-9a-f]{8}")
@@ -108,6 +109,8 @@ def _no_result(folder: Folder) -> InputError:
         return InputError(f"{folder.url} holds no finished result; check the path, or run its job to the end")
     if _generations(folder):
         return DamagedStoreError(f"{folder.url} is damaged: {METADATA} is missing; run its job again")
+    if METADATA in names and is_publication(folder):
+        return InputError(f"{folder.url} is a table that distmmf wrote, not a result; give it as a source")
     if folder.exists():
         return InputError(f"{folder.url} is not a distmmf store; name the output of a distmmf job")
     return InputError(f"there is no store at {folder.url}; check the path")

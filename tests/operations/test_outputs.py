@@ -188,6 +188,8 @@ def test_one_kind_of_output_never_replaces_another(out):
     convert(FRAME.fillna(0).iloc[:, :2], out)
     with pytest.raises(InputError, match="never overwritten"):
         distmmf.PPCA(1).fit(np.eye(4)).transform(np.eye(4), out=out)
+    with pytest.raises(InputError, match="not a result"):
+        distmmf.load(out)
 
 
 def test_the_command_writes_each_output_by_its_ending(tmp_path, run_cli):
