@@ -1,10 +1,12 @@
-"""Matrices straight from their fields' files, on two 1 GB workers; and our path to local Zarr chunks beside Zarr's."""
+"""Matrices straight from their fields' files, on two 1 GB workers; and our path to Zarr's chunks beside its own."""
 
 import json
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import product
 from pathlib import Path
 
@@ -16,8 +18,8 @@ import distmmf
 from benchmarks.harness import Row, run_command, timed
 from benchmarks.inputs import COMMAND, write_kernel
 from distmmf.gallery import spatial_kernel
-from distmmf.runtime import workspace
 from distmmf.sources.protocol import spans
+from distmmf.sources.staging import read_reused
 
 Strips = Callable[[], Iterator[tuple[slice, np.ndarray]]]
 
@@ -43,6 +45,7 @@ def run(folder: Path, large: bool) -> Iterator[Row]:
         yield from _commands(folder / name, size, strips)
         (folder / name).unlink()
     yield from _local_chunks(folder, 8192 if large else 4096)
+    yield _remote_shard(folder)
 
 
 def relationships(size: int) -> Iterator[tuple[slice, np.ndarray]]:
@@ -118,10 +121,56 @@ def _local_chunks(folder: Path, size: int) -> Iterator[Row]:
     tiles = list(product(spans(size, 1024), spans(size, 2048)))
     for name, layout in LAYOUTS.items():
         path = write_kernel(folder / "kernel", size, **layout)
-        source, array = distmmf.open_matrix(path), zarr.open_array(path)
-        readers = lambda tile, s=source: s.read(*tile, workspace((1024, 2048), s.dtype)), array.__getitem__
-        with ThreadPoolExecutor(2) as pool:
-            ours, theirs = (
-                timed(lambda r=read: [b.size for b in pool.map(r, tiles)], 3)[0] for read in readers
-            )
+        ours = _read_tiles(partial(read_reused, distmmf.open_matrix(path)), tiles)
+        theirs = _read_tiles(partial(_through_zarr, zarr.open_array(path)), tiles)
         yield Row(f"Local chunks, {name}", ours, "Zarr's own pipeline", theirs)
+
+
+def _through_zarr(array: zarr.Array, rows: slice, columns: slice) -> np.ndarray:
+    return array[rows, columns]
+
+
+def _read_tiles(read: Callable[[slice, slice], np.ndarray], tiles: list[tuple[slice, slice]]) -> float:
+    with ThreadPoolExecutor(2) as pool:
+        return timed(lambda: list(pool.map(lambda tile: read(*tile).size, tiles)), repeats=3)[0]
+
+
+class _SlowHandler(SimpleHTTPRequestHandler):
+    """Serves files and their ranges, each after 20 ms."""
+
+    def do_GET(self) -> None:
+        time.sleep(0.02)
+        if not (wanted := self.headers["Range"]):
+            super().do_GET()
+            return
+        first, last = wanted.removeprefix("bytes=").split("-")
+        content = Path(self.translate_path(self.path)).read_bytes()
+        part = content[int(first) : int(last) + 1] if first else content[-int(last) :]
+        self.send_response(206)
+        self.send_header("Content-Length", str(len(part)))
+        self.end_headers()
+        self.wfile.write(part)
+
+    def log_message(self, *arguments: object) -> None:
+        pass
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+
+def _remote_shard(folder: Path) -> Row:
+    write_kernel(folder / "shard.zarr", 1024, compressors="auto", chunks=(64, 64), shards=(1024, 1024))
+    tile = slice(0, 1024), slice(0, 256)
+    with (
+        _Server(("127.0.0.1", 0), partial(_SlowHandler, directory=folder)) as server,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        pool.submit(server.serve_forever)
+        try:
+            url = f"http://127.0.0.1:{server.server_port}/shard.zarr"
+            source, array = distmmf.open_matrix(url), zarr.open_array(url, mode="r")
+            ours, theirs = timed(lambda: source.read(*tile), 2)[0], timed(lambda: array[tile], 2)[0]
+        finally:
+            server.shutdown()
+    return Row("64 chunks of a shard, 20 ms away", ours, "Zarr's own pipeline", theirs)

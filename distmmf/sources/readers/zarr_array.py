@@ -16,12 +16,13 @@ import numpy as np
 from distmmf.errors import ChangedInputError, InputError
 from distmmf.sources.arrays import Box
 from distmmf.sources.boxes import BoxReader
-from distmmf.sources.protocol import Marks, digest
+from distmmf.sources.protocol import Marks, digest, spans
 from distmmf.sources.readers import zarr_chunks
 from distmmf.sources.readers.failures import OWN_ERRORS, reading, reason, this_process
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.raw import file_fingerprint
-from distmmf.sources.readers.zarr_chunks import Cell, Decoder, ShardIndex, pieces
+from distmmf.sources.readers.zarr_chunks import ABSENT, Cell, Decoder, Request, ShardIndex, pieces
+from distmmf.sources.staging import BLOCK_BYTES
 from distmmf.store.files import concurrently
 from distmmf.store.folder import Folder, Mark, RemoteFolder, open_folder
 
@@ -33,7 +34,7 @@ _FILES_IN_A_PAGE = 1000
 
 
 class ZarrArray(BoxReader):
-    """Only `fingerprint` lists the store afresh; all else uses the latest listing.
+    """Reads common codecs itself, and others through Zarr. Only `fingerprint` lists the store afresh.
 
     A file that cannot be found reads as the fill value only if it was absent from the listing that `present_chunks`
     last reported, so that nothing is taken for zeros unless the check of absent chunks has seen it.
@@ -57,32 +58,34 @@ class ZarrArray(BoxReader):
         steps, self._index = zarr_chunks.codec_steps(array.metadata), ShardIndex.of(array)
         self._has_opaque_shards = not self._index and "sharding_indexed" in dict(steps)
         self._ends_in_blosc = steps[-1][0] == "blosc"
-        self._decoder = None
-        if self._folder and self._folder.is_local:
-            self._decoder = Decoder.of(
-                self._index.chunk_steps if self._index else steps, self.chunks, self.dtype
-            )
+        self._is_local = bool(self._folder and self._folder.is_local)
+        self._decoder = Decoder.of(self._index.chunk_steps if self._index else steps, self.chunks, self.dtype)
         self._metadata: Any = None if self._decoder else array.metadata
-        self.reads_part_of_a_chunk = bool(self._decoder and not self._decoder.codecs)
+        self.reads_part_of_a_chunk = bool(self._is_local and self._decoder and not self._decoder.codecs)
         self._listed: Marks | None = None
         self._expected: np.ndarray | None = None
         """One bit for each file, set if it must exist."""
 
     def fill(self, box: Box, out: np.ndarray) -> None:
         with self._reading():
-            if self._decoder:
-                for cell, inside, place in pieces(box, self._file_shape):
-                    self._read_local(self._decoder, cell, inside, out[place])
-            else:
+            if self._decoder is None:
                 out[...] = self._read_through_zarr(self._metadata, box)
+            elif self._is_local:
+                for request in self._requests(box, out):
+                    self._read_local(self._decoder, request)
+            else:
+                self._read_remote(self._decoder, list(self._requests(box, out)))
 
     def fingerprint(self) -> str:
+        if self._archive:
+            # The file may have been replaced since it was opened.
+            self._store_path = None
         marks, metadata = self._list()
         if self._archive:
             return digest(file_fingerprint(self._archive), self._path)
         if not self._folder:
             return super().fingerprint()
-        cells = marks["cells"] if self._folder.is_local else marks["cells"][:0]
+        cells = marks["cells"] if self._is_local else marks["cells"][:0]
         spread = np.linspace(0, len(cells) - 1, min(len(cells), _SPOT_CHECKED_FILES), dtype=int)
         return digest(
             self._folder.url, metadata, *marks.values(), [self._sample(cell) for cell in cells[spread]]
@@ -111,6 +114,9 @@ class ZarrArray(BoxReader):
 
     def _key(self, cell: Cell) -> str:
         return self._key_prefix + self._separator.join(map(str, cell))
+
+    def _file_box(self, cell: Cell) -> Box:
+        return tuple(slice(i * size, (i + 1) * size) for i, size in zip(cell, self._file_shape, strict=True))
 
     def _list(self) -> tuple[Marks, list[Mark | None]]:
         """The marks of the chunks' files, and of the metadata."""
@@ -191,14 +197,38 @@ class ZarrArray(BoxReader):
                 f"chunk {key} of {self.name} is damaged ({reason(error)}); write it again"
             ) from error
 
-    def _read_local(self, decoder: Decoder, cell: Cell, box: Box, out: np.ndarray) -> None:
+    def _requests(self, box: Box, out: np.ndarray) -> Iterator[Request]:
+        """The chunks that a box needs. What the shards' indexes show to be absent is filled at once."""
+        files = list(pieces(box, self._file_shape))
+        if not self._index:
+            yield from (
+                Request(self._key(cell), 0, None, inside, out[place]) for cell, inside, place in files
+            )
+            return
+        indexes = (map if self._is_local else concurrently)(self._shard_index, [cell for cell, _, _ in files])
+        for (shard, part, place), index in zip(files, indexes, strict=True):
+            for cell, inside, inner_place in pieces(part, self.chunks):
+                (offset, length), target = index[cell].tolist(), out[place][inner_place]
+                if offset == ABSENT:
+                    target[...] = self.fill_value
+                else:
+                    yield Request(self._key(shard), offset, length, inside, target)
+
+    def _read_local(self, decoder: Decoder, request: Request) -> None:
         assert self._folder
         try:
-            with self._decoding(key := self._key(cell)), self._folder.open(key) as file:
-                zarr_chunks.read_file(file, decoder, self._index, self.fill_value, box, out)
+            with self._decoding(request.key), self._folder.open(request.key) as file:
+                decoder.read(file, request)
         except FileNotFoundError:
-            self._require_absent(key)
-            out[...] = self.fill_value
+            self._require_absent(request.key)
+            request.target[...] = self.fill_value
+
+    def _read_remote(self, decoder: Decoder, requests: list[Request]) -> None:
+        for batch in spans(len(requests), max(1, BLOCK_BYTES // decoder.nbytes)):
+            contents = concurrently(lambda request: self._fetch(*request[:3]), requests[batch])
+            for (key, _, _, inside, target), data in zip(requests[batch], contents, strict=True):
+                with self._decoding(key):
+                    target[...] = self.fill_value if data is None else decoder.decode(data)[inside]
 
     def _read_through_zarr(self, metadata: Any, box: Box) -> Any:
         from distmmf.sources.readers.zarr_pipeline import array_over
@@ -210,14 +240,9 @@ class ZarrArray(BoxReader):
             raise
         except Exception:
             # Zarr does not say which chunk it could not decode.
-            for cell, _, place in pieces(box, self._file_shape):
+            for cell, _, _ in pieces(box, self._file_shape):
                 with self._decoding(self._key(cell)):
-                    array[
-                        tuple(
-                            slice(a.start + b.start, a.start + b.stop)
-                            for a, b in zip(box, place, strict=True)
-                        )
-                    ]
+                    array[self._file_box(cell)]
             raise
 
     def _fetch(self, key: str, offset: int, length: int | None) -> bytes | None:
@@ -231,17 +256,16 @@ class ZarrArray(BoxReader):
             if length is not None and len(data) < length:
                 raise ValueError("it ends early")
             if length is None and self._index:
-                start, size = self._index.extent
-                self._index.parse(data[start:][:size] if start else data[:size], len(data))
+                self._index.require_whole(data)
             elif length is None and self._ends_in_blosc:
                 zarr_chunks.require_whole_blosc(data)
         return data
 
     def _read_bytes(self, key: str, offset: int, length: int | None) -> bytes:
-        from distmmf.sources.readers.zarr_pipeline import stored_bytes
-
         if self._folder:
             return self._folder.read(key, offset, length)
+        from distmmf.sources.readers.zarr_pipeline import stored_bytes
+
         return stored_bytes(self._store() / key, offset, length)
 
     def _store(self) -> Any:
@@ -252,15 +276,19 @@ class ZarrArray(BoxReader):
             self._store_path = StorePath(open_archive(self._archive), self._path)
         return self._store_path
 
-    def _chunks_in_shard(self, cell: Cell) -> np.ndarray:
+    def _shard_index(self, cell: Cell) -> np.ndarray:
         assert self._index
-        with self._decoding(key := self._key(cell)):
-            data = self._fetch(key, *self._index.extent)
-            return self._index.decoder.decode(data)[..., 0] != zarr_chunks.ABSENT
+        if (data := self._fetch(key := self._key(cell), *self._index.extent)) is None:
+            return np.full(self._index.decoder.shape, ABSENT, np.uint64)
+        with self._decoding(key):
+            return self._index.decoder.decode(data)
+
+    def _chunks_in_shard(self, cell: Cell) -> np.ndarray:
+        return self._shard_index(cell)[..., 0] != ABSENT
 
     def _is_full(self, cell: Cell) -> bool:
         """Whether a shard reads the same under two fill values, for those whose index is behind other codecs."""
-        box = tuple(slice(i * size, (i + 1) * size) for i, size in zip(cell, self._file_shape, strict=True))
+        box = self._file_box(cell)
         reads = [self._read_through_zarr(replace(self._metadata, fill_value=fill), box) for fill in (0, 1)]
         return np.array_equal(reads[0], reads[1], equal_nan=True)
 

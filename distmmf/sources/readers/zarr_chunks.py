@@ -1,6 +1,6 @@
-"""The files that hold a Zarr array's chunks, and a quick way to read local ones of the common codecs.
+"""The files that hold a Zarr array's chunks, and a quick way to decode those of the common codecs.
 
-Decoding straight into the caller's memory is several times as fast as Zarr's own pipeline, which reads the rest.
+Zarr's own pipeline, which reads the rest, copies each chunk several times and fetches those of a shard in turn.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,8 +74,12 @@ class Decoder:
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
 
-    def read(self, file: File, offset: int, length: int, inside: Box, target: np.ndarray) -> None:
-        """Read a box of the chunk that takes up this part of a file."""
+    def read(self, file: File, request: Request) -> None:
+        """Read from a local file no more than is needed, and with no copy where that can be."""
+        _, offset, length, inside, target = request
+        length = file.size() if length is None else length
+        if offset + length > file.size():
+            raise ValueError("it ends early")
         if not self.codecs:
             if length != self.nbytes:
                 raise ValueError(f"it has {length:,} bytes, not {self.nbytes:,}")
@@ -133,27 +137,21 @@ class ShardIndex:
         length = self.decoder.nbytes + 4 * len(self.decoder.codecs)
         return 0 if self.is_first else -length, length
 
-    def parse(self, data: Any, shard_bytes: int) -> np.ndarray:
-        index = self.decoder.decode(data)
-        if (index[index[..., 0] != ABSENT].sum(axis=1, dtype=float) > shard_bytes).any():
+    def require_whole(self, shard: bytes) -> None:
+        start, length = self.extent
+        index = self.decoder.decode(shard[start : start + length or None])
+        if (index[index[..., 0] != ABSENT].sum(axis=1, dtype=float) > len(shard)).any():
             raise ValueError("its index points past its end")
-        return index
 
 
-def read_file(
-    file: File, decoder: Decoder, index: ShardIndex | None, fill: Any, box: Box, out: np.ndarray
-) -> None:
-    """Read a box of the chunk or the shard that a local file holds."""
-    if index is None:
-        decoder.read(file, 0, file.size(), box, out)
-        return
-    extents = index.parse(file.read(*index.extent), file.size())
-    for cell, inside, place in pieces(box, decoder.shape):
-        offset, length = extents[cell].tolist()
-        if offset == ABSENT:
-            out[place] = fill
-        else:
-            decoder.read(file, offset, length, inside, out[place])
+class Request(NamedTuple):
+    """A box of one chunk, and where it goes. A chunk without a length is its whole file."""
+
+    key: str
+    offset: int
+    length: int | None
+    inside: Box
+    target: np.ndarray
 
 
 def pieces(box: Box, chunk: tuple[int, ...]) -> Iterator[tuple[Cell, Box, Box]]:

@@ -15,6 +15,7 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import StorePath
 
+from distmmf.store.files import CONCURRENT_FILES
 from distmmf.store.retries import retrying
 
 Fetch = Callable[[str, int, int | None], Any]
@@ -54,7 +55,7 @@ def stored_bytes(path: StorePath, offset: int, length: int | None) -> bytes:
 @cache
 def _requests(process: int) -> ThreadPoolExecutor:
     """Threads that wait for chunks. A forked process needs its own."""
-    return ThreadPoolExecutor(64, "distmmf-chunks")
+    return ThreadPoolExecutor(CONCURRENT_FILES, "distmmf-chunks")
 
 
 class _FetchingStore(Store):
