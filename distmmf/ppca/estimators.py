@@ -13,9 +13,11 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from distmmf.errors import InputError
 from distmmf.ppca import stored
+from distmmf.ppca.append import add_rows, solve_summary
 from distmmf.ppca.covariance import covariance
 from distmmf.ppca.features import Features
-from distmmf.ppca.fit import add_rows, fit, solve_summary
+from distmmf.ppca.fit import fit
+from distmmf.ppca.held.ledger import Ledger
 from distmmf.ppca.model import Model
 from distmmf.ppca.outputs.tables import answer, from_latent, open_for
 from distmmf.ppca.request import Request
@@ -128,57 +130,61 @@ class _LatentGaussian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         Until there are rows enough for the components, they are only remembered.
         """
         request = self._request()
-        seen, features, batches = getattr(self, "_history", (None, None, []))
+        seen, features, ledger = getattr(self, "_history", (None, None, Ledger()))
         source = open_for(X, features, self.sample_dim)
         features = features or Features.of(source)
         features.require_in(source, type(self).__name__)
-        seen, batch = add_rows(source, seen, **self._cluster)
+        seen, ledger = add_rows(source, seen, ledger, **self._cluster)
         try:
-            return self._adopt(solve_summary(request, seen, features, [*batches, batch]))
+            return self._adopt(solve_summary(request, seen, features, ledger))
         except TooFewSamplesError:
             if self.__sklearn_is_fitted__():
                 raise
-        self._history = seen, features, [*batches, batch]
+        self._history = seen, features, ledger
         return self
 
-    def transform(self, X: Any, *, out: Location | None = None) -> Any:
+    def transform(self, X: Any, *, out: Location | None = None, overwrite: bool = False) -> Any:
         """The posterior mean of each row's latent vector, (n, q).
 
         Like the methods below, it is lazy for a Dask array or a stored table, and labelled for xarray. With
         `out`, the result is streamed to a Zarr group there, and returned as read lazily from it.
         """
-        return self._answer(X, ("latent",), out)[0]
+        return self._answer(X, ("latent",), out, overwrite)[0]
 
-    def project(self, X: Any, *, out: Location | None = None) -> Any:
+    def project(self, X: Any, *, out: Location | None = None, overwrite: bool = False) -> Any:
         """The plain principal component scores, (n, q), of the rows with any gaps filled.
 
         Their variances are `explained_variance_`, whereas `transform` shrinks towards a variance of 1.
         """
-        return self._answer(X, ("scores",), out)[0]
+        return self._answer(X, ("scores",), out, overwrite)[0]
 
-    def posterior(self, X: Any, *, out: Location | None = None) -> tuple[Any, Any]:
+    def posterior(self, X: Any, *, out: Location | None = None, overwrite: bool = False) -> tuple[Any, Any]:
         """The means (n, q) and covariances (n, q, q) of the latent vectors. Gaps widen a row's covariance."""
-        means, covariances = self._answer(X, ("latent", "latent_covariance"), out)
+        means, covariances = self._answer(X, ("latent", "latent_covariance"), out, overwrite)
         return means, covariances
 
-    def score_samples(self, X: Any, *, out: Location | None = None) -> Any:
+    def score_samples(self, X: Any, *, out: Location | None = None, overwrite: bool = False) -> Any:
         """The log-likelihood of each row's observed entries, (n,)."""
-        return self._answer(X, ("log_likelihood",), out)[0]
+        return self._answer(X, ("log_likelihood",), out, overwrite)[0]
 
     def score(self, X: Any, y: None = None) -> float:
         """The mean log-likelihood of the rows."""
         return float(self.score_samples(X).mean())
 
-    def reconstruct(self, X: Any, *, out: Location | None = None) -> Any:
+    def reconstruct(self, X: Any, *, out: Location | None = None, overwrite: bool = False) -> Any:
         """Each row without its noise, `W E[x] + μ`, (n, d)."""
-        return self._answer(X, ("reconstructed",), out)[0]
+        return self._answer(X, ("reconstructed",), out, overwrite)[0]
 
-    def impute(self, X: Any, *, return_variance: bool = False, out: Location | None = None) -> Any:
+    def impute(
+        self, X: Any, *, return_variance: bool = False, out: Location | None = None, overwrite: bool = False
+    ) -> Any:
         """The table with each gap filled by its conditional mean; features that were always missing stay so.
 
         With `return_variance`, also each entry's conditional variance, which is zero where it was observed.
         """
-        results = self._answer(X, ("imputed", "variance") if return_variance else ("imputed",), out)
+        results = self._answer(
+            X, ("imputed", "variance") if return_variance else ("imputed",), out, overwrite
+        )
         return tuple(results) if return_variance else results[0]
 
     def inverse_transform(self, X: Any) -> Any:
@@ -237,8 +243,8 @@ class _LatentGaussian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; {advice}")
         return self._model
 
-    def _answer(self, table: Any, names: tuple[str, ...], out: Location | None) -> list[Any]:
-        return answer(self._fitted(), table, names, self.sample_dim, out, **self._cluster)
+    def _answer(self, table: Any, names: tuple[str, ...], out: Location | None, overwrite: bool) -> list[Any]:
+        return answer(self._fitted(), table, names, self.sample_dim, out, overwrite, **self._cluster)
 
     @single_threaded_blas()
     def _adopt(self, model: Model, warn: bool = True) -> Self:
@@ -250,7 +256,7 @@ class _LatentGaussian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         def over_features(values: np.ndarray, name: str, *dims: str, in_units: bool = False) -> Any:
             return features.label(model.restore(values), name, *dims, in_units=in_units)
 
-        self._model, self._history = model, (model.seen, features, model.batches)
+        self._model, self._history = model, (model.seen, features, model.ledger)
         self.mean_ = over_features(gaussian.mean, "mean", in_units=True)
         self.scale_ = over_features(solution.scale, "scale")
         self.components_ = over_features(components.axes, "components", along)

@@ -10,6 +10,7 @@ import numpy as np
 
 from distmmf.ppca.features import Features
 from distmmf.ppca.gaussian import Gaussian, leading_signs
+from distmmf.ppca.held.ledger import Ledger
 from distmmf.ppca.request import NAMES, Request
 from distmmf.ppca.rotation import find_rotation
 from distmmf.ppca.summary import Summary
@@ -104,8 +105,7 @@ class Model:
     solution: Solution
     features: Features
     seen: Summary
-    batches: list[dict[str, Any]] = field(default_factory=list)
-    """What recognizes each table that the samples came from."""
+    ledger: Ledger
     run: dict[str, Any] = field(default_factory=dict)
     """Timings and provenance."""
     known_rotation: np.ndarray | None = None

@@ -10,6 +10,7 @@ import numpy as np
 from distmmf.errors import DamagedStoreError, InputError
 from distmmf.ppca.features import Features
 from distmmf.ppca.gaussian import Gaussian
+from distmmf.ppca.held.ledger import Ledger
 from distmmf.ppca.model import Model, Outcome, Solution, select_active
 from distmmf.ppca.request import NAMES, Request
 from distmmf.ppca.summary import Summary
@@ -39,6 +40,9 @@ _RESERVED = {
     "root_row",
     "parameter_pair",
     "rotation",
+    "held_row",
+    "row_digests",
+    "row_labels",
     "unrotated_component",
     "labels",
     "spectrum",
@@ -84,12 +88,15 @@ def to_contents(model: Model) -> Contents:
     }
     arrays["spectrum"] = (("rank",), solution.spectrum)
     arrays["log_likelihoods"] = (("step",), solution.log_likelihoods)
+    arrays["row_digests"] = (("held_row",), model.ledger.digests)
+    if model.ledger.labels is not None:
+        arrays["row_labels"] = (("held_row",), model.ledger.labels)
     if model.rotation is not None:
         arrays["rotation"] = (("unrotated_component", "component"), model.rotation)
     attrs = model.summary() | {
         "options": options,
         "redundancy": gaussian.redundancy,
-        "batches": model.batches,
+        "tables": model.ledger.tables,
     }
     if layout:
         for name, (along, values) in layout.coords.items():
@@ -116,6 +123,7 @@ def from_contents(contents: Contents) -> Model:
 
 def _read(arrays: dict[str, np.ndarray], attrs: dict[str, Any]) -> Model:
     shape, width = arrays["mean"].shape, arrays["mean"].size
+    layout = _take_layout(arrays, attrs["layout"], shape) if attrs.get("layout") else None
     flat = {
         name: np.ascontiguousarray(arrays[name]).reshape(*arrays[name].shape[: len(before)], width)
         for name, before in (_OVER_FEATURES | {"labels": ()}).items()
@@ -133,20 +141,23 @@ def _read(arrays: dict[str, np.ndarray], attrs: dict[str, Any]) -> Model:
         arrays,
         attrs,
     )
-    layout = None
-    if grid := attrs.get("layout"):
-        coords = {name: (tuple(along), arrays[_stored_name(name)]) for name, along in grid["coords"].items()}
-        layout = Layout(
-            grid["sample_dim"],
-            tuple(grid["dims"]),
-            shape,
-            coords,
-            **{name: grid[name] for name in _DESCRIPTION if name in grid},
-        )
     run: dict[str, Any] = {key: attrs[key] for key in ("timings", "provenance") if key in attrs}
     features = Features(width, flat.get("labels"), layout)
+    ledger = Ledger()
+    if "row_digests" in arrays:
+        ledger = Ledger(arrays["row_digests"], arrays.get("row_labels"), list(attrs["tables"]))
     request = Request(**{"weights": flat.get("weights")} | attrs["options"])
-    return Model(request, solution, features, seen, list(attrs["batches"]), run, arrays.get("rotation"))
+    return Model(request, solution, features, seen, ledger, run, arrays.get("rotation"))
+
+
+def _take_layout(arrays: dict[str, np.ndarray], grid: dict[str, Any], shape: tuple[int, ...]) -> Layout:
+    """The coordinates leave `arrays`, because in format 1 they may bear names that have since become ours."""
+    coords = {
+        name: (tuple(along), arrays.pop(_stored_name(name) if _stored_name(name) in arrays else name))
+        for name, along in grid["coords"].items()
+    }
+    described = {name: grid[name] for name in _DESCRIPTION if name in grid}
+    return Layout(grid["sample_dim"], tuple(grid["dims"]), shape, coords, **described)
 
 
 def _read_solution(

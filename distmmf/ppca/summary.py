@@ -33,6 +33,8 @@ class Summary(NamedTuple):
     """(d,) summed squared deviations from the mean."""
     root: np.ndarray
     """(min(n − 1, d), d) root of the centred rows; (0, 0) where it was not asked for."""
+    digests: np.ndarray = np.empty(0, np.uint64)
+    """(n,) of the rows, where those were asked for."""
 
     @classmethod
     def of(cls, samples: int, moments: Moments, root: np.ndarray) -> Summary:
@@ -92,12 +94,15 @@ def summarize(
 @np.errstate(over="ignore", invalid="ignore")
 def merge(first: Summary, second: Summary) -> Summary:
     """The summary of both sets of rows."""
+    if not (first.samples and second.samples):
+        return first if first.samples else second
     moments, root = first.moments + second.moments, first.root
     if not np.isfinite(moments.squares.sum()):
         raise overflow_error()
     if first.has_root:
         root = root_of(np.vstack([first.root, second.root, first.moments.between(second.moments)]))
-    return Summary.of(int(first.samples + second.samples), moments, root)
+    total = Summary.of(int(first.samples + second.samples), moments, root)
+    return total._replace(digests=np.concatenate([first.digests, second.digests]))
 
 
 def root_of(rows: np.ndarray) -> np.ndarray:

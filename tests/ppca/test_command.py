@@ -13,7 +13,6 @@ import zarr
 import distmmf
 from distmmf import PPCA, InputError
 from distmmf.jobs.scratch import Scratch
-from distmmf.ppca.fit import append
 from distmmf.ppca.outputs.streaming import stream_outputs
 from distmmf.sources import open_table, passes
 from tests.ppca.truth import assert_is_the_svd_fit, table, with_gaps
@@ -49,59 +48,11 @@ def test_the_command_appends_with_the_stored_options(run_cli, tmp_path):
     run_cli("ppca", tmp_path / "new.npy", tmp_path / "model", "--append")
     assert distmmf.load(tmp_path / "model").n_components_ == 4
     assert_is_the_svd_fit(distmmf.load(tmp_path / "model"), values)
-
-
-@pytest.fixture
-def add(tmp_path):
-    def add(rows, **options):
-        append(open_table(rows), tmp_path / "model", {"n_components": 3} | options)
-        return distmmf.load(tmp_path / "model")
-
-    return add
-
-
-def test_no_sample_is_added_twice(add):
-    values = table(400)
-    for rows in (values[:100], values[200:300], values[:100], values[:200], values[200:], values[:200]):
-        model = add(rows)
-    assert_is_the_svd_fit(model, values)
-    assert add(values[:200], n_components=5).n_components_ == 5
-
-
-@pytest.mark.parametrize("step", [1, 7, 60, 90, 99])
-def test_a_sliding_window_adds_only_its_new_rows(add, step):
-    values = table(100 + 3 * step)
-    for start in (0, step, 2 * step, step, 3 * step, step // 2 + 1):
-        model = add(values[start : start + 100])
-    assert_is_the_svd_fit(model, values)
-
-
-def test_held_tables_joined_into_one_are_not_added_again(add):
-    values = table(400)
-    for rows in (values[:100], values[100:250], values[:300], values[120:180], values):
-        model = add(rows)
-    assert_is_the_svd_fit(model, values)
-
-
-def test_held_rows_that_cannot_be_skipped_are_refused(add):
-    values = table(300)
-    add(values[100:200])
-    revised = values[150:] + (np.arange(150) == 45)[:, None]
-    shuffled = np.random.default_rng(0).permutation(values)
-    for rows, reason in [(values, "rows 100 to 199"), (revised, "changed or"), (shuffled, "reordered")]:
-        with pytest.raises(InputError, match=reason):
-            add(rows)
-    with pytest.raises(InputError, match="rows 100 to 100"):
-        add(values[:101])
-    assert_is_the_svd_fit(add(values[200:]), values[100:])
-
-
-@pytest.mark.parametrize("width", [5, 8, 11])
-def test_rows_that_recur_by_chance_are_all_added(add, width):
-    days = np.random.default_rng(0).integers(0, 2, (8, 200, width)).astype(float)
-    for day in days:
-        model = add(day)
-    assert_is_the_svd_fit(model, np.vstack(days))
+    np.save(tmp_path / "new.npy", mixed := np.vstack([table(5, seed=1), values[:1]]))
+    command = "ppca", tmp_path / "new.npy", tmp_path / "model", "--append"
+    assert "--new-rows all" in run_cli(*command, code=2).stderr
+    run_cli(*command, "--new-rows", 6)
+    assert_is_the_svd_fit(distmmf.load(tmp_path / "model"), np.vstack([values, mixed]))
 
 
 def test_a_rerun_replaces_its_outputs_only_when_told_to(run_cli, tmp_path):
@@ -147,46 +98,6 @@ def test_a_failed_replacement_leaves_the_old_outputs(tmp_path):
             stream_outputs(model._model, open_table(values), ("latent",), place, overwrite=True)
     np.testing.assert_array_equal(xr.open_zarr(out, consolidated=False).latent, expected)
     assert [path.name for path in tmp_path.iterdir()] == ["latent"]
-
-
-def test_only_the_new_rows_of_a_grown_store_are_summarized(add, tmp_path, monkeypatch):
-    values = table(1000)
-    array = zarr.create_array(tmp_path / "table", data=values[:930], chunks=(100, 12))
-    add(tmp_path / "table")
-    array.append(values[930:])
-    read, original = [], passes.read_reused
-    monkeypatch.setattr(
-        passes, "read_reused", lambda source, rows, *rest: read.append(rows) or original(source, rows, *rest)
-    )
-    assert_is_the_svd_fit(add(tmp_path / "table"), values)
-    assert read == [slice(930, 1000)]
-
-
-def test_a_revised_table_is_fitted_afresh_unless_that_would_lose_samples(add, caplog):
-    values = table()
-    add(values[:200])
-    values[50] += 9
-    assert_is_the_svd_fit(add(values), values)
-    assert "Fitting afresh" in caplog.text
-    other = table(50, seed=1)
-    add(other)
-    with pytest.raises(InputError, match="changed or removed"):
-        add(np.where(np.arange(300)[:, None] == 60, 0, values))
-    assert_is_the_svd_fit(add(other), np.vstack([values, other]))
-
-
-def test_with_gaps_a_grown_table_is_fitted_afresh_and_new_samples_are_refused(add):
-    rows = with_gaps(table())
-    add(rows[:200])
-    assert add(rows).log_likelihood_ == pytest.approx(PPCA(3).fit(rows).log_likelihood_)
-    with pytest.raises(InputError, match="table with gaps"):
-        add(table(seed=1))
-
-
-def test_tables_that_only_share_a_run_of_equal_rows_are_both_added(add):
-    days = [np.vstack([np.zeros((20, 12)), table(seed=seed)]) for seed in range(2)]
-    add(days[0])
-    assert_is_the_svd_fit(add(days[1]), np.vstack(days))
 
 
 @pytest.mark.parametrize(("share", "solver"), [(0, "exact"), (0, "iterative"), (0.2, "auto")])

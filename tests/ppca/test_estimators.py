@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import distmmf
-from distmmf import PPCA, FactorAnalysis, InputError
+from distmmf import PPCA, FactorAnalysis, InputError, open_table
 from distmmf.ppca.estimators import NoiseFloorWarning
 from tests.ppca import truth
 from tests.ppca.truth import assert_is_the_svd_fit, table, with_gaps
@@ -168,7 +168,7 @@ def test_outputs_stream_to_zarr_and_replace_nothing(tmp_path):
     for _ in range(2):
         model.impute(rows, return_variance=True, out=out)
     (tmp_path / "notes.txt").write_text("mine")
-    for place, reason in [(out, "another model"), (tmp_path, "never overwritten")]:
+    for place, reason in [(out, "already holds"), (tmp_path, "never overwritten")]:
         with pytest.raises(InputError, match=reason):
             model.transform(rows, out=place)
     group = zarr.open_group(out, mode="r")
@@ -176,6 +176,7 @@ def test_outputs_stream_to_zarr_and_replace_nothing(tmp_path):
     np.testing.assert_allclose(
         [group["imputed"][:], group["variance"][:]], model.impute(rows, return_variance=True)
     )
+    np.testing.assert_allclose(model.project(rows, out=out, overwrite=True), model.project(rows))
 
 
 @pytest.mark.parametrize("chunked", [False, True])
@@ -245,7 +246,7 @@ def spoiled(value):
         ({"tol": np.nan}, table(), "tolerance must be"),
         ({"max_iter": 0}, table(), "limit on iterations"),
         ({}, spoiled(-np.inf), "infinite value at row 7, column 3"),
-        ({}, spoiled(1e200), "overflow"),
+        ({}, open_table(spoiled(1e200), missing=()), "overflow"),
         ({}, np.full((9, 4), 0.1), "constant"),
         ({}, np.full((9, 4), np.nan), "0 feature"),
     ],
@@ -263,7 +264,7 @@ def test_bad_input_to_transform():
         (frame.iloc[:, ::-1], "put them in its order"),
         (frame.rename(columns={"c4": "x"}), "column 4 .* is 'x'"),
         (spoiled(np.inf), "infinite value at row 7"),
-        (spoiled(1e300), "overflows"),
+        (open_table(spoiled(1e300), missing=()), "overflows"),
     ]:
         with pytest.raises(InputError, match=message):
             model.score_samples(rows)

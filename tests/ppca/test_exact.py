@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 from distmmf import PPCA, TooLargeError
 from distmmf.kernels.gram import shifted_products
 from distmmf.ppca import plan
-from distmmf.ppca.solvers import methods
+from distmmf.ppca.held import digests
 from distmmf.ppca.summary import merge, summarize
 from distmmf.sources import open_table, passes
 from tests.ppca.truth import assert_is_the_svd_fit, table, with_gaps
@@ -26,7 +26,7 @@ def stored(path, values, chunks):
 @pytest.fixture(params=["blas", "kernel"])
 def either_product(request, monkeypatch):
     if request.param == "kernel":
-        monkeypatch.setattr(methods, "_ENTRIES_WORTH_A_KERNEL", 0)
+        monkeypatch.setattr(digests, "_ENTRIES_WORTH_A_KERNEL", 0)
 
 
 @pytest.fixture
@@ -152,7 +152,7 @@ def test_wide_data_too_large_to_hold_goes_by_columns(tmp_path, monkeypatch):
     np.testing.assert_allclose(by_columns[1].log_likelihood_, in_memory[1].log_likelihood_)
 
 
-def test_memory_is_within_the_plan_and_independent_of_the_rows(tmp_path, monkeypatch):
+def test_memory_is_within_the_plan_and_grows_only_by_the_rows_digests(tmp_path, monkeypatch):
     monkeypatch.setattr(passes, "BLOCK_BYTES", 1 << 20)
     peaks = []
     for samples in (40_000, 400_000):
@@ -163,7 +163,8 @@ def test_memory_is_within_the_plan_and_independent_of_the_rows(tmp_path, monkeyp
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert peaks[-1] < slots * plan.plan_table(source, 3, 10**9).task_bytes
-    assert peaks[1] < 1.5 * peaks[0]
+    # The driver keeps a digest of 8 bytes for each row, and holds it twice while merging.
+    assert peaks[1] - 16 * samples < 1.5 * peaks[0]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +177,7 @@ def test_memory_is_within_the_plan_and_independent_of_the_rows(tmp_path, monkeyp
     ],
 )
 def test_plan_follows_the_shape(shape, route):
-    source = open_table(np.broadcast_to(np.float32(0), shape))
+    source = open_table(np.broadcast_to(np.float32(0), shape), missing=())
     planned = plan.plan_table(source, 8, 2 * 10**9)
     assert planned.route == route
     assert f"{shape[0]:,} samples" in str(planned)

@@ -113,6 +113,13 @@ def test_the_fills_of_features_seen_once_are_as_uncertain_as_they_say(estimator)
     assert 0.9 < coverage < 0.99
 
 
+@both
+def test_one_gap_leaves_the_other_features_their_own_means(estimator):
+    rows = np.random.default_rng(0).standard_normal((400, 6))
+    rows[7, 0] = np.nan
+    np.testing.assert_allclose(estimator(1).fit(rows).mean_[1:], rows[:, 1:].mean(axis=0), atol=1e-12)
+
+
 def test_only_gaps_in_patches_discount_a_row():
     values = smooth((20, 40, 40), 3, 0)
     scattered, patchy = (

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from distmmf.sources import Source
 
 
-def _components(text: str) -> int | float | str:
+def _number_or_word(text: str) -> int | float | str:
     for number in (int, float):
         with suppress(ValueError):
             return number(text)
@@ -45,6 +45,11 @@ def _components(text: str) -> int | float | str:
 @click.option("--rotation", type=click.Choice(["varimax", "promax"]), help="Rotate the components.")
 @click.option("--promax-power", type=float, metavar="P", help="[default: 4]")
 @click.option("--append", is_flag=True, help="Add the samples that the model in OUT does not hold yet.")
+@click.option(
+    "--new-rows",
+    metavar="all|N|unmatched",
+    help="Where --append cannot tell which rows are new: all of them, the last N, or those that match no held row.",
+)
 @click.option("--solver", type=click.Choice(["auto", "exact", "iterative"]), help="[default: auto]")
 @click.option("--tol", type=float, metavar="T", help="The tolerance of whichever method iterates.")
 @click.option("--max-iter", type=int, metavar="N", help="Its most iterations.  [default: 1000]")
@@ -71,6 +76,7 @@ def ppca(
     factor_analysis: bool,
     weights: str | None,
     append: bool,
+    new_rows: str | None,
     latent: str | None,
     scores: str | None,
     imputed: str | None,
@@ -84,16 +90,19 @@ def ppca(
 
     SOURCE has a row for each sample, and may have gaps. The model is stored in OUT.
     """
-    from distmmf.ppca import fit
+    from distmmf.ppca.append import append as append_table
+    from distmmf.ppca.fit import fit
     from distmmf.ppca.request import Request
     from distmmf.ppca.weights import read_weights
     from distmmf.store.folder import open_folder
 
     if append and overwrite:
         raise click.UsageError("--append keeps the stored samples and --overwrite drops them; choose one")
+    if new_rows is not None and not append:
+        raise click.UsageError("--new-rows says which rows --append is to add; give both")
     given: dict[str, Any] = solving | {
         "kind": "factor_analysis" if factor_analysis else None,
-        "n_components": None if components is None else _components(components),
+        "n_components": None if components is None else _number_or_word(components),
         "weights": weights if weights in (None, "coslat") else read_weights(weights),
     }
     given = {name: value for name, value in given.items() if value is not None}
@@ -118,9 +127,9 @@ def ppca(
     # A pass is so light that threads are through several gigabytes before worker processes have started.
     with cluster(options, source.nbytes // 16) as job_options:
         if append:
-            model = fit.append(source, out, given, **job_options)
+            model = append_table(source, out, given, new_rows and _number_or_word(new_rows), **job_options)
         else:
-            model = fit.fit(source, request, out=out, overwrite=overwrite, **job_options)
+            model = fit(source, request, out=out, overwrite=overwrite, **job_options)
         for caution in model.cautions().values():
             logging.getLogger("distmmf").warning("%s", caution)
         for place, names in wanted:

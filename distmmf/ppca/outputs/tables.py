@@ -42,12 +42,13 @@ def answer(
     names: tuple[str, ...],
     sample_dim: str | None,
     out: Location | None,
+    overwrite: bool,
     **job_options: Any,
 ) -> list[Any]:
     """The named outputs of `model` for `table`."""
     source = open_for(table, model.features, sample_dim)
     if out is not None:
-        stream_outputs(model, source, names, out, **job_options)
+        stream_outputs(model, source, names, out, overwrite=overwrite, **job_options)
         if not (place := open_folder(out)).is_file():
             import xarray
 

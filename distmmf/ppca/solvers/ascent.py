@@ -38,6 +38,8 @@ class Ascent(NamedTuple):
     passes: np.ndarray
     gain: np.ndarray
     """What the last few steps together added to the bound."""
+    own_means: np.ndarray = np.empty(0)
+    """See `Problem.own_means`."""
 
     @classmethod
     def start(cls, belief: Belief) -> Ascent:
@@ -74,6 +76,5 @@ class Ascent(NamedTuple):
         latest, redundancy = image.flatten(), measured if is_lower else self.redundancy
         bounds = np.append(self.bounds, bound)
         gain = np.asarray(bound - bounds[-1 - _STEPS_TO_SETTLE] if len(bounds) > _STEPS_TO_SETTLE else np.inf)
-        return Ascent(
-            latest, latest - self.latest, np.asarray(self.streak + 1), redundancy, bounds, passes, gain
-        )
+        streak, own_means = np.asarray(self.streak + 1), problem.own_means(trial, sums)
+        return Ascent(latest, latest - self.latest, streak, redundancy, bounds, passes, gain, own_means)

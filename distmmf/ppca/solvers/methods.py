@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, cached_property
-from math import prod
 
 import numpy as np
 
@@ -24,9 +23,10 @@ from distmmf.ppca.solvers.ascent import Ascent
 from distmmf.ppca.solvers.factors import fit_factors
 from distmmf.ppca.solvers.patterns import Patterns, find_patterns, merge_patterns
 from distmmf.ppca.solvers.spectrum import Spectrum
+from distmmf.ppca.solvers.survey import survey_rows
 from distmmf.ppca.solvers.variational import Expectations, Problem, expect
 from distmmf.ppca.solvers.wide import survey_columns
-from distmmf.ppca.summary import Summary, merge, summarize
+from distmmf.ppca.summary import Summary
 from distmmf.ppca.weights import Scaling
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source
@@ -37,8 +37,6 @@ log = logging.getLogger("distmmf")
 
 _SMALLEST_VARIANCE = 1e-270
 _PASSES_FOR_A_START = 3
-# Importing Numba takes as long as its kernel saves on about so many entries.
-_ENTRIES_WORTH_A_KERNEL = 2**27
 # A component shows from a signal-to-noise ratio of √(d/n) on. One with under this share of that has vanished.
 _VANISHED = 0.25
 
@@ -62,17 +60,6 @@ def require_enough(request: Request, samples: int, features: int) -> int:
             f"the table's {samples} samples span at most {samples - 1} components; {wanted} are too many"
         )
     return min(samples, features) - 1
-
-
-def survey_rows(rows: Passes, with_root: bool) -> Summary:
-    compiled = prod(rows.source.shape) >= _ENTRIES_WORTH_A_KERNEL
-
-    def reduce() -> Summary:
-        return rows.reduce(
-            "rows", "Reducing", Summary, summarize, merge, with_root, compiled, takes_sparse=not with_root
-        )
-
-    return rows.job.checkpoint("rows", reduce, Summary)
 
 
 class Solver:
@@ -114,7 +101,13 @@ class Solver:
 
     @classmethod
     def survey(
-        cls, job: Job, source: Source, request: Request, weights: np.ndarray | None, keep_root: bool = False
+        cls,
+        job: Job,
+        source: Source,
+        request: Request,
+        weights: np.ndarray | None,
+        keep_root: bool = False,
+        digested: bool = False,
     ) -> Solver:
         """Make the first pass over a prepared table."""
         # Factor analysis needs the root to be done in one pass, so it takes that wherever it fits.
@@ -123,7 +116,7 @@ class Solver:
         log.debug("%s", plan)
         rows = cache(lambda: Passes(job, source))
         if plan.route != "columns":
-            return cls(request, weights, survey_rows(rows(), with_root=plan.route == "rows"), rows)
+            return cls(request, weights, survey_rows(rows(), plan.route == "rows", digested), rows)
         scaling = (weights, request.standardize) if request.isotropic else (None, True)
         seen, spectrum = survey_columns(Passes(job, source, axis=1), *scaling)
         return cls(request, weights, seen, rows, spectrum)
@@ -241,7 +234,7 @@ class Solver:
 
         ascent = rows.job.iterate(f"ascent-{count}", start, advance, is_final, Ascent)
         belief, bounds = problem.belief(ascent.latest), ascent.bounds * entries_a_sample
-        model = problem.final_model(belief, float(ascent.redundancy))
+        model = problem.final_model(belief, float(ascent.redundancy), ascent.own_means)
         outcome = Outcome(
             VARIATIONAL,
             float(bounds[-1]),

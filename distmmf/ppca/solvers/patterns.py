@@ -13,8 +13,8 @@ import numpy as np
 from scipy.constants import golden_ratio
 
 PATTERNS = 16
-# Independent residuals give a contrast of 1, and seldom more than this.
-_CHANCE_CONTRAST = 1.5
+# Independent residuals give a contrast of 1, and the few of a narrow table can reach this by chance.
+_CHANCE_CONTRAST = 3
 # The fit has already taken the broadest patterns out of the residuals, so they understate the redundancy.
 _UNDERSTATEMENT = 2
 

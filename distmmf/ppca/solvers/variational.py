@@ -10,7 +10,7 @@ Below, `z = (x, 1)` has k = q + 1 entries, and a symmetric k×k matrix is packed
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ from distmmf.sources.moments import tiles
 
 # Beyond this k, regressing the prior, which has k² unknowns, costs more than the steps that it saves.
 _LARGEST_EXPANDED = 41
+# Between these counts, leaning on the other features' means ceases to improve a fill by much.
+_COUNTS_FOR_OWN_MEAN = (20, 50)
 
 
 class Expectations(NamedTuple):
@@ -152,13 +154,21 @@ class Problem:
         mean, noise = self._origin + parameters[-1], belief.noise * self.units**2
         return Gaussian(mean, parameters[:-1].T, noise, self.importance, uncertainty, redundancy)
 
-    def final_model(self, belief: Belief, redundancy: float) -> Gaussian:
-        """The same, with the uncertainty of each noise variance, which widens a fill as that of the mean does."""
+    def final_model(self, belief: Belief, redundancy: float, own_means: np.ndarray) -> Gaussian:
+        """The model to keep. A feature with many values has its own mean, as it would in a complete table."""
         model = self.model(belief, redundancy)
         if not self.isotropic:
+            # The uncertainty of a noise variance widens a fill just as that of the mean does.
             assert model.uncertainty is not None
             model.uncertainty[-1] += model.noise / (np.exp(belief.log_noise_prior[0]) + self.counts / 2 - 1)
-        return model
+        own = np.interp(self.counts, _COUNTS_FOR_OWN_MEAN, (0, 1))
+        return replace(model, mean=model.mean + own * (own_means - model.mean))
+
+    def own_means(self, belief: Belief, sums: Expectations) -> np.ndarray:
+        """The mean that each feature would have without the prior, with latent vectors that average zero."""
+        size, parameters = len(belief.means), belief.parameters
+        latent = sums.moments[-size:-1] / self.counts - sums.latent[-size:-1, None] / sums.latent[-1]
+        return self.means - self.units * (parameters[:-1] * latent).sum(axis=0)
 
     def bound(self, belief: Belief, model: Gaussian, sums: Expectations) -> float:
         """On the log-likelihood of the table, with the parameters and the latent vectors integrated out."""

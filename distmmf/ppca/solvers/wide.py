@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distmmf.ppca.held.digests import digest_rows, is_worth_a_kernel
 from distmmf.ppca.solvers.spectrum import Spectrum
 from distmmf.ppca.summary import Summary, checked_moments, contrasts, fill_gaps, root_of
 from distmmf.sources.passes import Passes
@@ -19,6 +20,8 @@ class Columns(NamedTuple):
     squares: np.ndarray
     root: np.ndarray
     """Of the transposed centred columns: at most (n − 1, n − 1)."""
+    digests: np.ndarray
+    """(n,) these columns' share of each row's."""
 
 
 def survey_columns(
@@ -28,7 +31,16 @@ def survey_columns(
     samples = columns.source.shape[0]
     found = columns.job.checkpoint(
         "columns",
-        lambda: columns.reduce("columns", "Reducing", Columns, _summarize, _join, weights, standardize),
+        lambda: columns.reduce(
+            "columns",
+            "Reducing",
+            Columns,
+            _summarize,
+            _join,
+            weights,
+            standardize,
+            is_worth_a_kernel(columns.source),
+        ),
         Columns,
     )
 
@@ -37,22 +49,24 @@ def survey_columns(
             :, found.observed > 0
         ]
 
-    summary = Summary(np.asarray(samples), found.observed, found.mean, found.squares, np.empty((0, 0)))
+    summary = Summary(
+        np.asarray(samples), found.observed, found.mean, found.squares, np.empty((0, 0)), found.digests
+    )
     return summary, Spectrum.of_columns(found.root, samples, project)
 
 
 def _summarize(
-    block: np.ndarray, origin: tuple[int, int], weights: np.ndarray | None, standardize: bool
+    block: np.ndarray, origin: tuple[int, int], weights: np.ndarray | None, standardize: bool, compiled: bool
 ) -> Columns:
-    moments = checked_moments(block, origin)
+    digests, moments = digest_rows(block, origin, compiled), checked_moments(block, origin)
     fill_gaps(block, moments)
     root = root_of(_scaled_contrasts(block, origin[1], weights, standardize).T)
-    return Columns(moments.count, moments.mean, moments.squares, root)
+    return Columns(moments.count, moments.mean, moments.squares, root, digests)
 
 
 def _join(first: Columns, second: Columns) -> Columns:
     joined = Columns(*map(np.concatenate, zip(first, second, strict=True)))
-    return joined._replace(root=root_of(joined.root))
+    return joined._replace(root=root_of(joined.root), digests=first.digests + second.digests)
 
 
 def _project(

@@ -1,0 +1,1 @@
+"""Which rows a model holds, so that adding a table counts none of them twice."""
