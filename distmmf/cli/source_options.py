@@ -60,7 +60,9 @@ _MANY_SOURCES = click.argument("source", nargs=-1, metavar="SOURCE...", callback
 _FILE_OPTIONS = [
     click.argument("source"),
     click.option(
-        "--format", metavar="NAME", help="csv, edges, excel, hdf5, mtx, netcdf3, npy, npz, parquet, zarr."
+        "--format",
+        metavar="NAME",
+        help="The kind of file where it does not tell, such as edges or condensed.",
     ),
     click.option(
         "--variable",
@@ -103,6 +105,7 @@ _FILE_OPTIONS = [
     ),
     click.option("--nodes", nargs=2, metavar="A B", help="The columns of an edge list's nodes."),
     click.option("--bipartite/--no-bipartite", default=None, help="Whether those number two kinds of node."),
+    click.option("--ignore-case/--no-ignore-case", default=None, help="Whether Ana and ANA are one node."),
     click.option("--diagonal/--no-diagonal", default=None, help="Whether a triangle includes the diagonal."),
     click.option(
         "--overlap",

@@ -45,6 +45,18 @@ class Joined(Streamed):
         ends = (self._segments[0].source, self._segments[-1].source)
         return all(part.is_in_reach() for part in ends if isinstance(part, Streamed))
 
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        segments, top = list(self._within(rows)), 0
+        if any(
+            isinstance(part, Streamed) or order is not None or part.dtype != self.dtype
+            for part, _, order in segments
+        ):
+            return super().read(rows, columns, out)
+        for part, own, _ in segments:
+            part.read(own, columns, out[top : (top := top + own.stop - own.start)])
+        return out
+
     def strips(self, rows: slice, columns: np.ndarray) -> Iterator[np.ndarray]:
         for part, own, order in self._within(rows):
             wanted = columns if order is None else order[columns]

@@ -6,6 +6,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -70,15 +71,22 @@ def with_coordinates(
     ]
     columns = axes[features[0]] if len(features) == 1 else None
     if len(features) > 1 and source.shape[1] <= _MOST_GRID_LABELS:
-        columns = np.array([""])
-        for axis in features:
-            values = range(shape[axis]) if (known := axes[axis]) is None else known
-            prefix = f"{'' if axis == features[0] else ' '}{dims[axis]}="
-            columns = np.char.add(columns[:, None], [prefix + str(value) for value in values]).ravel()
+        ticks = (range(shape[axis]) if (known := axes[axis]) is None else known for axis in features)
+        named = zip((dims[axis] for axis in features), ticks, strict=True)
+        columns = _grid_labels(tuple(tuple(f"{dim}={value!s}" for value in values) for dim, values in named))
     layout = Layout(
         dims[sample_axis], tuple(dims[a] for a in features), tuple(shape[a] for a in features), coords
     )
     return source.replace(row_labels=axes[sample_axis], column_labels=columns, layout=layout)
+
+
+@lru_cache(maxsize=1)
+def _grid_labels(axes: tuple[tuple[str, ...], ...]) -> np.ndarray:
+    """The many files of one table share their grid, and so this array."""
+    labels = np.array(axes[0])
+    for ticks in axes[1:]:
+        labels = np.char.add(labels[:, None], [f" {tick}" for tick in ticks]).ravel()
+    return labels
 
 
 def align_labels(source: Source) -> Source:
@@ -133,12 +141,26 @@ def _as_r_spells_it(label: object) -> str:
 
 
 def _in_any_case(label: object) -> str:
-    return _as_r_spells_it(plain_spelling(str(label))).casefold()
+    return caseless_spelling(_as_r_spells_it(plain_spelling(str(label))))
 
 
 def plain_spelling(name: str) -> str:
     """One form for names that look the same: without outer spaces, and with accents joined to their letters."""
     return unicodedata.normalize("NFC", name).strip().strip("\u200b\ufeff")
+
+
+def caseless_spelling(name: str) -> str:
+    """One form for names that differ only in case, or in the width of their letters."""
+    return unicodedata.normalize("NFKC", plain_spelling(name)).casefold()
+
+
+def alike_but_for_case(labels: list[str]) -> tuple[str, str] | None:
+    """Two labels that may be one name, typed in two ways."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (first := seen.setdefault(caseless_spelling(label), label)) != label:
+            return first, label
+    return None
 
 
 def counts_up(labels: np.ndarray) -> bool:

@@ -54,13 +54,17 @@ def _edges(files: list[InputFile], name: str, role: Role, options: ReadOptions) 
 
 
 def _table(found: Parts, options: ReadOptions) -> Source:
-    opened = [(_open_part(part, options), part) for part in found.parts]
-    if not (opened := [(table, part) for table, part in opened if table.shape[0]]):
+    opened: list[tuple[Source, Part, np.ndarray | None]] = []
+    for part in found.parts:
+        if (table := _open_part(part, options)).shape[0]:
+            first = opened[0][0] if opened else table
+            order = _column_order(table, first)
+            opened.append((_with_columns_of(first, table), part, order))
+    if not opened:
         raise InputError(f"{found.name} is empty: it has no rows")
-    if all(table.row_labels is not None and table.row_labels.dtype.kind == "M" for table, _ in opened):
+    if all(np.asarray(table.row_labels).dtype.kind == "M" for table, *_ in opened):
         opened.sort(key=lambda each: np.asarray(each[0].row_labels).min())
-    tables, parts = map(list, zip(*opened, strict=True))
-    orders = [_column_order(table, tables[0]) for table in tables]
+    tables, parts, orders = map(list, zip(*opened, strict=True))
     labels = _row_labels(tables, parts, options)
     kept = np.ones(sum(table.shape[0] for table in tables), bool)
     if labels is not None and options.overlap != "keep":
@@ -93,6 +97,18 @@ def _open_part(part: Part, options: ReadOptions) -> Source:
     if not options.allow_absent:
         check_absent_table_chunks(table)
     return table
+
+
+def _with_columns_of(first: Source, table: Source) -> Source:
+    """Once checked, the parts share one description of their columns, which may be large."""
+    layout = table.layout
+    if layout and first.layout:
+        shared = {
+            name: each for name, each in first.layout.coords.items() if {*each[0]} & {*layout.feature_dims}
+        }
+        grid = {name: each for name, each in shared.items() if layout.sample_dim not in each[0]}
+        layout = replace(layout, coords=layout.coords | grid)
+    return table.replace(column_labels=first.column_labels, layout=layout)
 
 
 def _column_order(table: Source, first: Source) -> np.ndarray | None:
@@ -158,7 +174,7 @@ def _require_same_grid(table: Source, first: Source, own: Layout, wanted: Layout
 
 def _is_same(values: np.ndarray | None, others: np.ndarray | None) -> bool:
     """Whether two coordinates agree, though one may have been stored in single precision."""
-    if values is None or others is None:
+    if values is None or others is None or values is others:
         return values is others
     if values.dtype.kind == others.dtype.kind == "f" and values.shape == others.shape:
         return np.allclose(values, others, rtol=2e-7, atol=1e-9 * np.nanmax(np.abs(values)), equal_nan=True)

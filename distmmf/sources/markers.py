@@ -20,6 +20,7 @@ from distmmf.sources.streams import read_ahead
 from distmmf.sources.views import View
 
 _ENTRIES_AT_ONCE = 2**22
+_MOST_ENTRIES_UP_FRONT = 2**25
 _SAMPLED_ROWS = 64
 _HUGE = 1e19
 """From here on lie the fill values of floats, such as 1e20 and 9.97e36."""
@@ -28,10 +29,12 @@ _BYTE_LIMITS = (-128, -127, 127, 255)
 
 
 def watch_for_markers(table: Source) -> Source:
-    """Refuse a table with a suspect number: now if it is small or in memory, and else when that block is read."""
+    """Refuse a table with a suspect number: now if it is small, and else when that block is read."""
     if isinstance(table, SparseSource):
         _refuse_markers(table.matrix.data[:, None], table.name, is_all=True)
     elif isinstance(table, ArraySource):
+        if table.array.size > _MOST_ENTRIES_UP_FRONT:
+            return _WatchedArray.like(table)
         _search_bands(table.array, table, left=0, is_all=True)
     elif isinstance(table, DaskSource):
         return table.replace(array=table.array.map_blocks(_searched, table.name, meta=table.array._meta))
@@ -61,6 +64,21 @@ class Watched(View):
 
     def marks(self) -> Marks | None:
         return self.base.marks()
+
+
+class _WatchedArray(ArraySource):
+    """The same for an array, which must stay one: results for arrays are not lazy."""
+
+    @classmethod
+    def like(cls, table: ArraySource) -> _WatchedArray:
+        watched = object.__new__(cls)
+        vars(watched).update(vars(table))
+        return watched
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        _search_bands(super().read(rows, columns, out), self, columns.start, is_all=False)
+        return out
 
 
 def _search_bands(block: np.ndarray, table: Source, left: int, is_all: bool) -> None:

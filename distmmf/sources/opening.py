@@ -70,6 +70,8 @@ def open_matrix(source: Any, **options: Any) -> Source:
         The two columns of an edge list that hold its nodes.
     bipartite : bool, optional
         Whether those two columns number their nodes separately, as for users and items.
+    ignore_case : bool, optional
+        Whether names in an edge list that differ only in case are one node.
     diagonal : bool, optional
         Whether a triangle in a text includes the diagonal.
     overlap : {"first", "last", "keep"}, optional

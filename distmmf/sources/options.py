@@ -29,6 +29,7 @@ _APPLIES_TO = {
     "totals": (*_TEXTS, "table"),
     "nodes": _EDGE_HOLDERS,
     "bipartite": _EDGE_HOLDERS,
+    "ignore_case": _EDGE_HOLDERS,
     "diagonal": (*_TEXTS, "triangle"),
     "overlap": (),
 }
@@ -55,6 +56,7 @@ class ReadOptions:
     drop: Sequence[str | int] = ()
     nodes: Sequence[str | int] | None = None
     bipartite: bool | None = None
+    ignore_case: bool | None = None
     diagonal: bool | None = None
     overlap: Literal["first", "last", "keep"] | None = None
     transpose: bool = False

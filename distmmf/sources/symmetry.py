@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 
 from distmmf.errors import InputError
+from distmmf.sources.labels import alike_but_for_case, caseless_spelling
 from distmmf.sources.protocol import Source, describe_entry, spans
 from distmmf.sources.sparse import SparseSource, in_memory
 from distmmf.sources.staging import PANEL_WIDTH, copy_to_scratch
@@ -198,6 +199,11 @@ def _complaint(source: Source, asymmetry: _Asymmetry) -> str:
     option = "--symmetrize (symmetrize=True)"
     if triangle := asymmetry.only_triangle:
         return f"{source.name} is not symmetric: only its {triangle} triangle is filled; {option} mirrors it"
+    if twins := _twins_of(source.row_labels, asymmetry.worst[1:]):
+        return (
+            f"{source.name} is not symmetric where the labels {twins[0]!r} and {twins[1]!r} differ only in case, so "
+            "one name's entries may be split between two rows; spell it in one way"
+        )
     if fuller := asymmetry.fuller_triangle:
         return (
             f"{source.name} is not symmetric, and its {fuller} triangle holds much more than the other "
@@ -211,6 +217,14 @@ def _complaint(source: Source, asymmetry: _Asymmetry) -> str:
         f"{describe_entry(source, row, column)} differs from its mirror image by {gap:.3g}; "
         f"{option} averages the matrix with its transpose"
     )
+
+
+def _twins_of(labels: np.ndarray | None, rows: tuple[int, int]) -> tuple[str, str] | None:
+    """The label of one of these rows, and another that differs from it only in case."""
+    if labels is None or labels.dtype.kind != "U":
+        return None
+    wanted = {caseless_spelling(labels[row]) for row in rows}
+    return alike_but_for_case([label for label in labels.tolist() if caseless_spelling(label) in wanted])
 
 
 def _norm(values: np.ndarray) -> float:

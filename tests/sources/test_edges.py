@@ -150,3 +150,19 @@ def test_edges_in_parquet(tmp_path):
     frame.assign(v=[2, None]).to_parquet(tmp_path / "gap.parquet")
     with pytest.raises(InputError, match=r"edge 2 of .* lacks a node"):
         open_matrix(tmp_path / "gap.parquet", nodes=("u", "v"))
+
+
+def test_names_that_differ_in_case_may_be_one_node(saved):
+    path = saved("from,to,weight\nAna,Bo,5\nBO,Cy,7\n")
+    with pytest.raises(InputError, match=r"'(Bo|BO)' and '(Bo|BO)' .* --ignore-case"):
+        open_matrix(path)
+    assert whole(open_matrix(path, ignore_case=True)).tolist() == PATH
+    assert open_matrix(path, ignore_case=False).shape == (4, 4)
+
+
+def test_a_name_split_by_its_case_is_not_to_be_averaged():
+    names = ["Ana", "Bo", "ana"]
+    pivoted = pd.DataFrame([[1, 5, 0], [0, 1, 5], [0, 0.1, 1]], names, names)
+    with pytest.raises(InputError, match="'Ana' and 'ana' differ only in case") as refusal:
+        distmmf.factorize(pivoted)
+    assert "symmetrize" not in str(refusal.value)

@@ -1,5 +1,6 @@
 import pickle
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -188,6 +189,10 @@ def test_nothing_in_a_folder_is_passed_over_silently(tmp_path):
         open_table([*paths, paths[0]])
     with pytest.raises(InputError, match="no file matches"):
         open_table(tmp_path / "*.nc")
+    (tmp_path / "_temporary").mkdir()
+    with pytest.raises(InputError, match="still being written"):
+        open_table(tmp_path)
+    (tmp_path / "_temporary").rmdir()
     paths[0].rename(tmp_path / "part-2.csv.download")
     with pytest.raises(InputError, match=r"several kinds.*\*\.csv"):
         open_table(tmp_path)
@@ -223,8 +228,20 @@ def test_the_keys_of_hive_partitions_label_the_rows(tmp_path):
 
 def test_many_files_on_the_command_line(tmp_path, run_cli):
     paths = list(map(str, write_parts(tmp_path, ".csv")))
-    run_cli("ppca", *paths, tmp_path / "model.zarr", "-q", 2)
+    run_cli("ppca", *paths, tmp_path / "model.zarr", "-q", 2, "--latent", tmp_path / "latent.parquet")
+    assert len(pd.read_parquet(tmp_path / "latent.parquet")) == 60
     np.testing.assert_allclose(distmmf.load(tmp_path / "model.zarr").mean_, VALUES.mean(axis=0))
     assert "one more input" in run_cli("convert", *paths, "--overwrite", code=2).stderr
     run_cli("convert", tmp_path / "*.csv", paths[-1], "--overwrite", code=2)
     np.testing.assert_array_equal(whole(open_table(paths)), VALUES)
+
+
+@pytest.mark.parametrize("ending", [".csv", ".parquet"])
+def test_files_in_an_object_store(tmp_path, ending, as_if_large):
+    url = f"memory://{tmp_path.name}"
+    for path in write_parts(tmp_path, ending):
+        fsspec.filesystem("memory").pipe(f"{url}/{path.name}", path.read_bytes())
+    for data in (url, f"{url}/part-*{ending}"):
+        source = open_table(data)
+        np.testing.assert_array_equal(source.read(slice(20, 50), slice(None)), VALUES[20:50])
+        np.testing.assert_array_equal(in_job(lambda job, s=source: whole(s.prepare(job))), VALUES)

@@ -86,6 +86,7 @@ def test_honest_extremes_are_values(kind):
 
 def test_a_marker_far_down_a_large_table_stops_the_fit(tmp_path, monkeypatch):
     monkeypatch.setattr("distmmf.sources.markers._ENTRIES_AT_ONCE", 400)
+    monkeypatch.setattr("distmmf.sources.markers._MOST_ENTRIES_UP_FRONT", 400)
     values = RETURNS.copy()
     values[391, 4] = -9999
     zarr.create_array(tmp_path / "t.zarr", data=values, chunks=(100, 6))

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distmmf.errors import InputError
-from distmmf.sources.labels import find_column, plain_spelling
+from distmmf.sources.labels import alike_but_for_case, caseless_spelling, find_column, plain_spelling
 from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.arrow_columns import as_vector, integers_or_text
@@ -126,7 +126,7 @@ def graph_of(
 
     if not len(heads):
         raise InputError(f"{name} is empty: it has no edges")
-    nodes, ends = _number_nodes(pa.chunked_array(heads.chunks + tails.chunks), name)
+    nodes, ends = _number_nodes(pa.chunked_array(heads.chunks + tails.chunks), options.ignore_case, name)
     if not options.wants_edges and all(_FRACTION.fullmatch(str(node)) for node in nodes[:8]):
         raise InputError(
             f"{name} is not square, and {str(nodes[0])!r} is unlike a node; if it is one, pass --format edges"
@@ -145,7 +145,9 @@ def graph_of(
     return graph.replace(row_labels=nodes, column_labels=nodes, has_dropped=True)
 
 
-def _number_nodes(ends: pa.ChunkedArray, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _number_nodes(
+    ends: pa.ChunkedArray, ignore_case: bool | None, name: str
+) -> tuple[np.ndarray, np.ndarray]:
     """The sorted ids, and the places among them of all heads and of all tails."""
     if ends.null_count:
         raise _lacks_a_node(as_vector(pc.is_null(ends), bool), name)
@@ -153,7 +155,7 @@ def _number_nodes(ends: pa.ChunkedArray, name: str) -> tuple[np.ndarray, np.ndar
         ends = integers_or_text(ends)
     if ends.type == pa.string():
         encoded = ends.dictionary_encode().combine_chunks()
-        names = np.array(list(map(plain_spelling, encoded.dictionary.to_pylist())), str)
+        names = np.array(_spelled_alike(encoded.dictionary.to_pylist(), ignore_case, name), str)
         nodes, places = np.unique(_as_integers(names), return_inverse=True)
         places = places[as_vector(encoded.indices, np.int32)]
         if nodes.dtype.kind == "U" and not nodes[0]:
@@ -165,6 +167,18 @@ def _number_nodes(ends: pa.ChunkedArray, name: str) -> tuple[np.ndarray, np.ndar
     else:
         nodes, places = np.unique(ids, return_inverse=True)
     return nodes, places.reshape(2, -1)
+
+
+def _spelled_alike(names: list[str], ignore_case: bool | None, name: str) -> list[str]:
+    """One spelling for each node. Where case is ignored, the first one stands."""
+    names = list(map(plain_spelling, names))
+    if ignore_case is None and (twins := alike_but_for_case(names)):
+        raise InputError(
+            f"the nodes {twins[0]!r} and {twins[1]!r} of {name} differ only in case; pass --ignore-case if such "
+            "names are one node, or --no-ignore-case (ignore_case=)"
+        )
+    first: dict[str, str] = {}
+    return [first.setdefault(caseless_spelling(each), each) for each in names] if ignore_case else names
 
 
 def _lacks_a_node(is_lacking: np.ndarray, name: str) -> InputError:

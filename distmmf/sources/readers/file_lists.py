@@ -26,6 +26,10 @@ _NO_DATA = re.compile(
     r"(^|/)([._]|(readme|licen[cs]e|md5sums?|sha\d*sums?)\b)|\.(md|rst|pdf|html|json|ya?ml|xml|md5|sha\d*|crc|log)$",
     re.IGNORECASE,
 )
+_MISLEADING = {
+    "_delta_log": "is a Delta table, whose files also hold old rows; export it as plain Parquet",
+    "_temporary": "has a folder _temporary, so it is still being written or its writer failed",
+}
 _PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
 
 
@@ -84,6 +88,8 @@ def _in_folder(given: str) -> list[str]:
         return []
     if any((folder / name).is_file() for name in _ZARR_METADATA):
         return []
+    if found := _MISLEADING.keys() & folder.names():
+        raise InputError(f"{given} {_MISLEADING[min(found)]}")
     paths = [path for path in folder.listing() if not _NO_DATA.search(path)]
     endings = {InputFile(path, path).suffix for path in paths}
     if not endings & _KIND_BY_ENDING.keys() and not any(map(_keys, paths)):

@@ -151,8 +151,9 @@ class _Head:
             return texts
         if texts:
             shown = " ".join(f"--drop {titles[column]!r}" for column in texts[:5])
+            pairs = "; if each row is a pair, pass --nodes A B (nodes=)" if self.is_square else ""
             raise InputError(
-                f"{self.text.name} has columns of text beside its labels; pass {shown}, or --index-column"
+                f"{self.text.name} has columns of text beside its labels; pass {shown}, or --index-column{pairs}"
             )
         return found
 
