@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from functools import partial
 
 import numpy as np
@@ -18,18 +17,19 @@ from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS, SEARCHED, random_ro
 from distmmf.mmf.engine.scaling import safe_exponent
 from distmmf.mmf.engine.sketch import Sketch
 from distmmf.mmf.engine.trunk import assemble, refit
-from distmmf.mmf.refine.descent import Descent, Objective, exact_objective, working_dtype
+from distmmf.mmf.refine.descent import STEPS_PER_CURVATURE, Descent, exact_objective, working_dtype
 from distmmf.mmf.refine.residual import Basis, kept_part, missed_by_row, pass_under, tile_bytes, unit_scale
-from distmmf.mmf.refine.sketched import SketchObjective
+from distmmf.mmf.refine.sketched import SketchTiles
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime import require_memory
 from distmmf.runtime.memory import machine_memory, panel_budget
 from distmmf.sources import Source
-
-logger = logging.getLogger("distmmf")
+from distmmf.sources.protocol import spans
 
 TRUNK_STEPS_PER_SWEEP = 32
 """The trunk's matrix is at hand, so its steps are cheap. They are taken before the sweeps, and again after them."""
+LEAST_COARSE_SIZE = 4096
+"""Most steps turn only the levels of the last quarter of the rows, or of so many."""
 DRIVER_COPIES = 4
 """The curvature and the history of steps take this many times what a tile does."""
 NEGLIGIBLE_ERROR = 1e-12
@@ -48,7 +48,7 @@ def require_room_to_refine(matrix: Source, options: Options, memory: int) -> Non
             tile_bytes(size, options.order, options.trunk_size(size)), panel_budget(memory), what, remedy
         )
     else:
-        on_driver += size * SEARCH_COLUMNS * matrix.dtype.itemsize
+        on_driver += 2 * size * SEARCH_COLUMNS * matrix.dtype.itemsize
     require_memory(on_driver, machine_memory(), what, remedy)
 
 
@@ -67,7 +67,7 @@ def refine(f: Factorization, source: Source, sketch: Sketch | None, job: Job, sw
         refined = _refine_exactly(start, source, job, sweeps)
     else:
         with job.runner.on_driver():
-            rotations = _descend(start, _sketch_objective(start, sketch, job), job, sweeps)
+            rotations = _descend_on_sketch(start, _tiles(start, sketch, job), sketch.exponent, job, sweeps)
         refined = measured(start.replace(rotations=rotations), source, job, sketch.exponent, steps)
     return min((f, start, refined), key=lambda result: result.relative_error)
 
@@ -76,14 +76,14 @@ def refine_from_sketch(f: Factorization, sketch: Sketch, job: Job, sweeps: int) 
     """`refine` where the matrix is not at hand. The levels' errors are left to be estimated."""
     if not _can_gain(f, sweeps):
         return f
-    objective = _sketch_objective(f, sketch, job)
     with job.runner.on_driver():
-        rotations = _descend(f, objective, job, sweeps)
-    fine = _fine_levels(f)._replace(rotations=rotations[: f.fine_levels])
-    diagonal, y, w = objective.after_levels(fine.tuples, fine.rotations, f.active_rows(f.fine_levels))
-    fine, squared_norm = fine._replace(diagonal=diagonal), sketch.survey.squares.sum()
-    fine = fine._replace(errors=fine.errors * squared_norm)
-    return with_trunk(f.replace(rotations=rotations), fine, fit_block(y, w), squared_norm, sketch.exponent, 0)
+        tiles = _tiles(f, sketch, job)
+        rotations = _descend_on_sketch(f, tiles, sketch.exponent, job, sweeps)
+        fine = _fine_levels(f)._replace(rotations=rotations[: f.fine_levels])
+        trunk, diagonal = tiles.after(fine.tuples, fine.rotations)
+    squared_norm, matrix = sketch.survey.squares.sum(), fit_block(*trunk.halves())
+    fine = fine._replace(diagonal=diagonal, errors=fine.errors * squared_norm)
+    return with_trunk(f.replace(rotations=rotations), fine, matrix, squared_norm, sketch.exponent, 0)
 
 
 def measured(f: Factorization, source: Source, job: Job, exponent: int, refit_steps: int) -> Factorization:
@@ -102,7 +102,7 @@ def with_trunk(
     The levels, the matrix and its norm are divided by 2 to the power `exponent`.
     """
     rows, last = f.active_rows(f.fine_levels), slice(f.fine_levels, None)
-    tuples = np.where(f.tuples[last] < 0, -1, np.searchsorted(rows, f.tuples[last]))
+    tuples = _tuples_from(f, f.fine_levels)
     standing = Levels(
         tuples, np.array(f.rotations[last]), f.wavelet_diagonal[last], f.level_errors[last] * squared_norm
     )
@@ -132,28 +132,43 @@ def _with_refitted_trunk(f: Factorization, steps: int, job: Job) -> Factorizatio
         return with_trunk(f, fine, np.ldexp(f.trunk.matrix, -exponent), squared_norm, exponent, steps)
 
 
-def _sketch_objective(f: Factorization, sketch: Sketch, job: Job) -> SketchObjective:
-    diagonal = np.zeros(f.shape[0])
-    diagonal[f.tuples[:, 0]] = np.ldexp(f.wavelet_diagonal, -sketch.exponent)
-    dtype = working_dtype(f.relative_error)
+def _tiles(f: Factorization, sketch: Sketch, job: Job) -> SketchTiles:
     random = random_rows(sketch.seed, slice(0, f.shape[0]))[:, SEARCHED]
-    core = np.ldexp(f.core, -sketch.exponent)
-    return SketchObjective(sketch.values, random, np.array(f.tuples), diagonal, core, dtype, job.runner)
+    return SketchTiles.read(sketch.values, random, working_dtype(f.relative_error), job.runner)
 
 
-def _descend(f: Factorization, objective: Objective, job: Job, sweeps: int) -> np.ndarray:
-    """Turn all levels together, with a checkpoint after each sweep."""
-    descent = Descent(np.array(f.tuples), f.shape[0], objective)
-    state = job.checkpoint("refine-start", partial(descent.start, np.array(f.rotations)))
-    first_error = state["error"][0]
-    for sweep in range(1, sweeps + 1):
-        before = state
-        with as_one_step("Refining"):
-            state = job.checkpoint(f"refine-{sweep}", partial(descent.advance, before, STEPS_PER_SWEEP))
-        error = f.relative_error * np.sqrt(state["error"][0] / first_error)
-        logger.info("Sweep %d of %d: relative error about %.4g", sweep, sweeps, error)
-        if np.array_equal(state["rotations"], before["rotations"]):
-            break
+def _descend_on_sketch(
+    f: Factorization, tiles: SketchTiles, exponent: int, job: Job, sweeps: int
+) -> np.ndarray:
+    """The finest levels are most of the work and little of the error, so a large matrix's get one step a sweep."""
+    size, rotations, steps = f.shape[0], np.array(f.rotations), sweeps * STEPS_PER_SWEEP
+    diagonal, core = (np.ldexp(part, -exponent) for part in (f.wavelet_diagonal, f.core))
+    coarse = min(max(size - max(LEAST_COARSE_SIZE, size // 4), 0), f.fine_levels)
+    for first, count in [(coarse, steps - sweeps), (0, sweeps)] if coarse else [(0, steps)]:
+        part = tiles.after(np.array(f.tuples[:first]), rotations[:first])[0] if first else tiles
+        tuples = _tuples_from(f, first)
+        descent = Descent(tuples, size - first, part.objective(tuples, diagonal[first:], core))
+        rotations[first:] = _descend(descent, rotations[first:].copy(), job, count)
+    return rotations
+
+
+def _tuples_from(f: Factorization, level: int) -> np.ndarray:
+    """The tuples from a level on, with the rows that are then active numbered from 0."""
+    tuples = f.tuples[level:]
+    return np.where(tuples < 0, -1, np.searchsorted(f.active_rows(level), tuples))
+
+
+def _descend(descent: Descent, rotations: np.ndarray, job: Job, steps: int) -> np.ndarray:
+    """Turn levels together, with a checkpoint wherever the curvature is estimated again."""
+    with as_one_step("Refining"):
+        state = job.checkpoint("refine", partial(descent.start, rotations))
+        for run in spans(steps, STEPS_PER_CURVATURE):
+            before, state = (
+                state,
+                job.checkpoint("refine", partial(descent.advance, state, run.stop - run.start)),
+            )
+            if np.array_equal(state["rotations"], before["rotations"]):
+                break
     return state["rotations"]
 
 
@@ -162,7 +177,8 @@ def _refine_exactly(f: Factorization, source: Source, job: Job, sweeps: int) -> 
     size, scale, fine = f.shape[0], unit_scale(f.norm), _fine_levels(f)
     over_matrix = pass_under(f, source, job, size - f.fine_levels)
     basis = Basis(np.array(f.tuples), f.rotations.astype(working_dtype(f.relative_error)), size, scale)
-    rotations = _descend(f, exact_objective(basis, over_matrix), job, sweeps)
+    descent = Descent(basis.tuples, size, exact_objective(basis, over_matrix))
+    rotations = _descend(descent, np.array(f.rotations), job, sweeps * STEPS_PER_SWEEP)
 
     basis = Basis(fine.tuples, rotations[: f.fine_levels], size, scale)
     diagonal, block = over_matrix("Measuring", kept_part, basis)

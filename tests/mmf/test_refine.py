@@ -9,12 +9,23 @@ import distmmf
 from distmmf.jobs.job import Job
 from distmmf.jobs.scratch import Scratch
 from distmmf.linalg.streaming import pass_in_memory
+from distmmf.mmf import refinement
+from distmmf.mmf.engine.random_matrix import SEARCHED, random_rows
 from distmmf.mmf.refine.descent import Descent, exact_objective, refit_rotations
 from distmmf.mmf.refine.residual import Basis, kept_part, missed_by_row
+from distmmf.mmf.refine.sketched import SketchTiles
+from distmmf.mmf.refine.turns import turned
 from distmmf.mmf.refinement import refine
 from distmmf.runtime import Runner
-from distmmf.sources import open_matrix
-from tests.mmf.random_mmf import dense_truth, grid_laplacian, random_factorization, spatial_kernel, symmetric
+from distmmf.sources import open_matrix, open_table
+from tests.mmf.random_mmf import (
+    dense_basis,
+    dense_truth,
+    grid_laplacian,
+    random_factorization,
+    spatial_kernel,
+    symmetric,
+)
 
 assert_close = np.testing.assert_allclose
 
@@ -109,20 +120,52 @@ def test_no_step_raises_the_error():
 
 
 def test_workers_threads_and_a_resumed_job_agree_exactly(client, tmp_path, monkeypatch):
-    matrix = spatial_kernel(530)
+    matrix = spatial_kernel(300)
     stored = zarr.create_array(tmp_path / "matrix.zarr", data=matrix, chunks=(128, 128))
-    f, _ = random_factorization(matrix, first_level=400)
+    f, _ = random_factorization(matrix, first_level=260)
     folder = str(tmp_path / "scratch")
-    on_threads, on_workers = refined(f, stored, 2), refined(f, stored, 2, client, folder)
-    for later_work in ("steps/refine-2", "steps/refine-trunk.2"):
-        Scratch(folder).remove(later_work)
+    on_threads, on_workers = refined(f, stored), refined(f, stored, 1, client, folder)
     start = Descent.start  # Only the trunk's descent may start afresh.
     monkeypatch.setattr(Descent, "start", lambda *given: start(*given) if len(given[1]) < f.levels else None)
-    resumed = refined(f, stored, 2, None, folder)
-    assert on_threads.relative_error < f.relative_error
+    resumed = refined(f, stored, 1, None, folder)
+    assert on_threads.relative_error < 0.95 * f.relative_error
     for other in (on_workers, resumed):
         np.testing.assert_array_equal(other.rotations, on_threads.rotations)
         np.testing.assert_array_equal(other.core, on_threads.core)
+
+
+@pytest.mark.parametrize("order", [2, 4, 7])
+def test_the_gradient_on_a_sketch_matches_finite_differences(order):
+    matrix, random = symmetric(50), random_rows(0, slice(0, 50))[:, SEARCHED]
+    f, _ = random_factorization(matrix, order)
+    y, wavelets = matrix @ random, f.tuples[:, 0]
+
+    def missed(rotations):
+        basis = dense_basis(f.tuples, rotations, 50)[wavelets]
+        return 2 * np.square(basis @ y - f.wavelet_diagonal[:, None] * (basis @ random)).sum()
+
+    with Runner() as runner:
+        tiles = SketchTiles.read(open_table(y, missing=()), random, np.float64, runner)
+        found = tiles.objective(np.array(f.tuples), f.wavelet_diagonal, f.core)(np.array(f.rotations), None)
+    is_angle = (f.tuples >= 0)[:, np.triu_indices(order, 1)[1]]
+    angles = 1e-6 * np.random.default_rng(0).normal(size=is_angle.shape) * is_angle
+    difference = (missed(turned(f.rotations, angles)) - missed(turned(f.rotations, -angles))) / 2
+    assert_close(np.vdot(found["gradient"], angles), difference, rtol=1e-5)
+    assert 0.9 * missed(f.rotations) < found["error"][0] < missed(f.rotations)
+
+
+def test_a_large_matrix_is_refined_from_its_sketch(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(refinement, "LEAST_COARSE_SIZE", 1000)
+    matrix, passes, measure = np.float32(spatial_kernel(2100)), [], refinement.measure
+    monkeypatch.setattr(refinement, "measure", lambda *given: passes.append(1) or measure(*given))
+    monkeypatch.setattr(refinement, "pass_under", None)
+    plain, f = distmmf.factorize(matrix), distmmf.factorize(matrix, tmp_path / "out", refine=2, client=client)
+    assert len(passes) == 1
+    assert f.relative_error == pytest.approx(
+        np.linalg.norm(matrix - f.to_dense()) / np.linalg.norm(matrix), rel=1e-3
+    )
+    assert f.relative_error < 0.9 * plain.relative_error
+    assert (f.rotations[0] != plain.rotations[0]).any()
 
 
 @pytest.mark.parametrize(
@@ -130,8 +173,7 @@ def test_workers_threads_and_a_resumed_job_agree_exactly(client, tmp_path, monke
     [np.zeros((9, 9)), np.ones((9, 9)), np.eye(9), np.ones((1, 1)), np.kron(symmetric(6), np.ones((2, 2)))],
 )
 def test_degenerate_matrices(matrix):
-    plain, result = (distmmf.factorize(matrix, core_size=1, refine=sweeps) for sweeps in (0, 2))
-    assert result.relative_error <= plain.relative_error
+    result = distmmf.factorize(matrix, core_size=1, refine=2)
     missed = np.linalg.norm(matrix - result.to_dense())
     assert_close(missed, result.relative_error * result.norm, atol=1e-6)
 

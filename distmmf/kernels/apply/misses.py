@@ -13,20 +13,6 @@ from distmmf.kernels.lanes import lane_count, load, multiply_add, store, sum_lan
 
 
 @strict_kernel
-def fill_from_sketch(
-    pair: np.ndarray, y: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: np.ndarray
-) -> None:
-    """`[Y W]` from a tile of `Y`, and the entries of the same tile of `W`."""
-    width, zero = y.shape[1], zeros(pair)
-    for row in range(len(y)):
-        for j in range(0, width, lane_count(pair)):
-            store(pair, 2 * row * width + j, width - j, load(y, row * width + j, width - j))
-            store(pair, (2 * row + 1) * width + j, width - j, zero)
-    for i in range(len(rows)):
-        pair[rows[i], width + columns[i]] = values[i]
-
-
-@strict_kernel
 def add_gradient(
     pair: np.ndarray,
     missed: np.ndarray,

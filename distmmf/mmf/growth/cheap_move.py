@@ -6,8 +6,8 @@ import numpy as np
 
 from distmmf.jobs.job import Job
 from distmmf.kernels.apply.basis import level_links
-from distmmf.kernels.apply.replay import SketchRows, Work, assign_slots, depth_first, load_row, replay_levels
 from distmmf.kernels.apply.rotate import rotation_scratch
+from distmmf.kernels.replay import SketchRows, Work, assign_slots, depth_first, load_row, replay_levels
 from distmmf.kernels.search.greedy import Levels, renumbered, search_branch
 from distmmf.mmf.engine.estimates import branch_blocks, fit_block
 from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS, SEARCHED, WIDTH, random_rows

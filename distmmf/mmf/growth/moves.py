@@ -91,7 +91,7 @@ def _cheap_move(f: Factorization, grown: Grown, options: Options, job: Job) -> F
     assert grown.sketch is not None
     assert grown.values is not None
     held = replace(grown.sketch, values=ArraySource(grown.values, "the sketch"))
-    needs_entries = _needs_entries(f.shape[0] - f.fine_levels, grown)
+    needs_entries = _needs_entries(max(f.shape[0] - f.fine_levels, 2 * f.core_size), grown)
     result = open_levels(f, held, grown.values, job, 0 if needs_entries else REFIT_STEPS)
     if options.refine:
         result = refine_from_sketch(result, held, job, 1)

@@ -11,16 +11,17 @@ import numpy as np
 
 from distmmf.kernels.apply.pairs import add_level_products
 from distmmf.mmf.refine.residual import TILE_WIDTH, Basis
+from distmmf.mmf.refine.turns import above_diagonal, levels_last, skew, times
 
 PROBE_TILES = 2
-# A floor under each curvature, as a share of its level's mean and of the median level's.
 DAMPING = 2e-3
+"""A floor under each curvature, as a share of its level's mean and of the median level's."""
 
 
 def inverse_curvature(
     levels: Basis, diagonal: np.ndarray, core: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """The map from gradients to Newton steps, each level on its own, both as (levels, order, order) skew arrays."""
+    """The map from gradients to Newton steps, each level on its own, both as (levels, angles) arrays."""
     rng, in_core = np.random.default_rng(0), np.zeros(levels.size, bool)
     in_core[levels.core_indices] = True
     # A pair of wavelets comes up twice in the sum, but a wavelet with a core row only once.
@@ -35,13 +36,13 @@ def inverse_curvature(
     typical = np.median(means[means > 0]) if means.any() else 1.0
     curvature += DAMPING * (means + typical)
 
-    is_member = levels.tuples >= 0
-    basis *= is_member[:, :, None]
-    transposed = np.ascontiguousarray(basis.mT)
+    order, is_member = levels.tuples.shape[1], levels.tuples >= 0
+    basis = levels_last(basis * is_member[:, :, None], np.float32)
+    transposed, scales = basis.swapaxes(0, 1), levels_last(typical / curvature, np.float32)
 
     def apply(gradient: np.ndarray) -> np.ndarray:
-        turns = basis @ (transposed @ gradient @ basis / curvature) @ transposed
-        return (turns - turns.mT) / 2
+        turns = times(times(transposed, skew(gradient / typical, order, np.float32)), basis) * scales
+        return times(times(basis, turns), transposed)[above_diagonal(order)].T
 
     return apply
 

@@ -10,6 +10,7 @@ import numpy as np
 from distmmf.linalg.streaming import Pass, pass_in_memory
 from distmmf.mmf.refine.curvature import inverse_curvature
 from distmmf.mmf.refine.residual import Basis, kept_part, missed_by_row, unit_scale
+from distmmf.mmf.refine.turns import above_diagonal, turned
 
 State = dict[str, np.ndarray]
 """Where a descent stands, as plain arrays that a checkpoint can hold."""
@@ -18,7 +19,7 @@ Objective = Callable[[np.ndarray, State | None], State]
 angle between each two members of a level, and `H`: its "diagonal" by row, and its "core"."""
 
 HISTORY = 6
-STEPS_PER_CURVATURE = 32
+STEPS_PER_CURVATURE = 40
 # Below this relative error, float32 cannot tell a good step from a bad one.
 LEAST_SINGLE_PRECISION_ERROR = 1e-3
 # Once steps promise less than this share of the squared error, the descent has ended.
@@ -33,14 +34,14 @@ def working_dtype(relative_error: float) -> type:
 def exact_objective(levels: Basis, over_matrix: Pass) -> Objective:
     """The true squared error, from two passes over the matrix."""
 
-    upper = (slice(None), *np.triu_indices(levels.tuples.shape[1], 1))
+    upper = (slice(None), *above_diagonal(levels.tuples.shape[1]))
 
     def evaluate(rotations: np.ndarray, _before: State | None) -> State:
         dtype = levels.rotations.dtype
-        turned = replace(levels, rotations=rotations.astype(dtype))
-        diagonal, core = over_matrix("Refining", kept_part, turned)
+        basis = replace(levels, rotations=rotations.astype(dtype))
+        diagonal, core = over_matrix("Refining", kept_part, basis)
         kept = (part.astype(dtype) for part in (diagonal, core))
-        squares, gradient = over_matrix("Refining", missed_by_row, turned, *kept, True)
+        squares, gradient = over_matrix("Refining", missed_by_row, basis, *kept, True)
         return {
             "diagonal": diagonal,
             "core": core,
@@ -56,7 +57,6 @@ class Descent:
 
     def __init__(self, tuples: np.ndarray, size: int, objective: Objective) -> None:
         self._tuples, self._size, self._objective = tuples, size, objective
-        self._upper = (slice(None), *np.triu_indices(tuples.shape[1], 1))
 
     def start(self, rotations: np.ndarray) -> State:
         state = self._evaluate(rotations, None)
@@ -74,7 +74,7 @@ class Descent:
             slope = _inner(state["gradient"], step)
             if not -slope > LEAST_GAIN * state["error"][0]:
                 break
-            trial = self._evaluate(_turned(state["rotations"], self._skew(step)), state)
+            trial = self._evaluate(turned(state["rotations"], step), state)
             rise = trial["error"][0] - state["error"][0]
             if rise < 0:
                 state = _remember(state | trial, step, trial["gradient"] - state["gradient"])
@@ -85,16 +85,10 @@ class Descent:
 
     def _newton(self, state: State) -> Callable[[np.ndarray], np.ndarray]:
         levels = Basis(self._tuples, state["rotations"], self._size, 1.0)
-        inverse = inverse_curvature(levels, state["diagonal"], state["core"])
-        return lambda angles: inverse(self._skew(angles))[self._upper]
+        return inverse_curvature(levels, state["diagonal"], state["core"])
 
     def _evaluate(self, rotations: np.ndarray, before: State | None) -> State:
         return self._objective(rotations, before) | {"rotations": rotations}
-
-    def _skew(self, angles: np.ndarray) -> np.ndarray:
-        upper = np.zeros((*self._tuples.shape, self._tuples.shape[1]))
-        upper[self._upper] = angles
-        return upper - upper.mT
 
 
 def _inner(a: np.ndarray, b: np.ndarray) -> float:
@@ -109,7 +103,7 @@ def _direction(state: State, newton: Callable[[np.ndarray], np.ndarray]) -> np.n
     for step, change, product in reversed(history):
         weights.append(_inner(step, direction) / product)
         direction -= weights[-1] * change.astype(np.float64)
-    direction = newton(direction)
+    direction = newton(direction).astype(np.float64, order="C")
     if history:
         _, change, product = history[-1]
         direction *= product / _inner(change, newton(change))
@@ -129,11 +123,6 @@ def _remember(state: State, step: np.ndarray, change: np.ndarray) -> State:
         "changes": np.concatenate([state["changes"][1 - HISTORY :], change[None]]),
         "length": np.ones(1),
     }
-
-
-def _turned(rotations: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    """Cayley's transform: orthogonal for any skew turn, and the identity in the padding."""
-    return np.linalg.solve(np.eye(turns.shape[1]) - turns / 2, rotations + turns @ rotations / 2)
 
 
 def refit_rotations(

@@ -6,16 +6,18 @@ no core, which the sketch could not give exactly, and a step takes one pass over
 
 from __future__ import annotations
 
+import operator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from distmmf.kernels.apply.misses import add_gradient, fill_from_sketch
+from distmmf.kernels.apply.misses import add_gradient
 from distmmf.kernels.apply.pairs import add_row_products
 from distmmf.kernels.apply.rotate import rotate_rows, rotation_scratch
 from distmmf.kernels.memory import aligned_empty
-from distmmf.mmf.refine.descent import State
+from distmmf.mmf.refine.descent import Objective, State
 from distmmf.runtime import Runner, workspace
 from distmmf.sources import Source
 from distmmf.sources.passes import add
@@ -24,7 +26,7 @@ from distmmf.sources.protocol import spans
 TILE_WIDTH = 64
 TASKS = 8
 """It is fixed, so that the order of the sums does not depend on the machine."""
-ROWS_AT_ONCE = 4096
+ROWS_AT_ONCE = 1024
 
 
 class _Sums(NamedTuple):
@@ -32,72 +34,96 @@ class _Sums(NamedTuple):
     gradient: np.ndarray
 
 
-class SketchObjective:
-    """An `Objective` that holds the sketch in tiles of columns. Its tasks must run on the driver."""
+@dataclass(frozen=True)
+class SketchTiles:
+    """Rows of `Y` and `W`, held by the driver. Its methods' tasks must run there."""
 
-    def __init__(
-        self,
-        y: Source,
-        w: csr_array,
-        tuples: np.ndarray,
-        diagonal: np.ndarray,
-        core: np.ndarray,
-        dtype: type,
-        runner: Runner,
-    ) -> None:
-        """`w` has as many columns as are used of `y`. `diagonal`, by row, and `core` are the present `H`."""
-        self._tuples, self._diagonal, self._core, self._runner = tuples, diagonal, core, runner
-        self._y = aligned_empty((w.shape[1] // TILE_WIDTH, w.shape[0], TILE_WIDTH), dtype)
-        for run in spans(w.shape[0], ROWS_AT_ONCE):
-            rows = y.read(run, slice(None))[:, : w.shape[1]]
-            self._y[:, run] = rows.reshape(len(rows), -1, TILE_WIDTH).swapaxes(0, 1)
-        by_column = w.tocsc()
-        self._w = [by_column[:, run].tocoo() for run in spans(w.shape[1], TILE_WIDTH)]
-        self._core_rows = np.delete(np.arange(w.shape[0]), tuples[:, 0])
+    pairs: np.ndarray
+    """(tiles, rows, 2 × 64): some columns of `Y`, and the same ones of `W` beside them."""
+    runner: Runner
 
-    def __call__(self, rotations: np.ndarray, before: State | None) -> State:
-        # A turn barely moves a wavelet's λ, so the last step's serves, and is corrected afterwards.
-        diagonal, wavelets = (
-            (self._diagonal if before is None else before["diagonal"]).copy(),
-            self._tuples[:, 0],
+    @classmethod
+    def read(cls, y: Source, w: csr_array, dtype: type, runner: Runner) -> SketchTiles:
+        """`w` has as many columns as are used of `y`."""
+        size, width = w.shape
+        pairs = aligned_empty((width // TILE_WIDTH, size, 2 * TILE_WIDTH), dtype)
+
+        def fill(run: slice) -> None:
+            rows, entries = y.read(run, slice(0, width)), w[run].tocoo()
+            pairs[:, run, :TILE_WIDTH] = rows.reshape(len(rows), -1, TILE_WIDTH).swapaxes(0, 1)
+            pairs[:, run, TILE_WIDTH:] = 0
+            tile, column = np.divmod(entries.col, TILE_WIDTH)
+            pairs[tile, run.start + entries.row, TILE_WIDTH + column] = entries.data
+
+        runner.map("Reading the sketch", fill, spans(size, max(ROWS_AT_ONCE, y.chunks[0])))
+        return cls(pairs, runner)
+
+    def after(self, tuples: np.ndarray, rotations: np.ndarray) -> tuple[SketchTiles, np.ndarray]:
+        """The rows that these levels leave, ascending, and the `λ` of each level's wavelet."""
+        numbers, rotations = np.arange(self.pairs.shape[1]), rotations.astype(self.pairs.dtype)
+        rows = np.delete(numbers, tuples[:, 0])
+        pairs = aligned_empty((len(self.pairs), len(rows), 2 * TILE_WIDTH), self.pairs.dtype)
+
+        def rotate(tile: int) -> np.ndarray:
+            pair, sums = self._rotated(tile, tuples, rotations), np.zeros((2, len(numbers)))
+            add_row_products(pair, 0, 1, numbers, sums[0])
+            add_row_products(pair, 1, 1, numbers, sums[1])
+            pairs[tile] = pair[rows]
+            return sums
+
+        xz, zz = self.runner.reduce("Rotating the sketch", rotate, range(len(pairs)), operator.add)
+        return SketchTiles(pairs, self.runner), (xz / np.maximum(zz, 1e-30))[tuples[:, 0]]
+
+    def halves(self) -> tuple[np.ndarray, np.ndarray]:
+        """`Y` and `W`, untiled."""
+        return np.hstack(list(self.pairs[..., :TILE_WIDTH])), np.hstack(list(self.pairs[..., TILE_WIDTH:]))
+
+    def objective(self, tuples: np.ndarray, diagonal: np.ndarray, core: np.ndarray) -> Objective:
+        """For these levels, whose wavelets now have this `diagonal`. The `core` only shapes the steps."""
+        wavelets, first = tuples[:, 0], np.zeros(self.pairs.shape[1])
+        first[wavelets] = diagonal
+        tasks, core_rows = (
+            np.array_split(np.arange(len(self.pairs)), TASKS),
+            np.delete(np.arange(len(first)), wavelets),
         )
-        shared = rotations.astype(self._y.dtype), diagonal[wavelets].astype(self._y.dtype)
-        tasks = np.array_split(np.arange(len(self._y)), TASKS)
-        sums = self._runner.reduce("Refining", self._add_tiles, tasks, add, *shared)
-        rr, rz, zz = sums.squares.T
-        corrections = rz / np.maximum(zz, 1e-30)
-        diagonal[wavelets] = shared[1] + corrections
-        # Twice the wavelets' error is about the true one, for which the curvature is estimated.
-        error = 2 * (rr - corrections * rz).sum(keepdims=True)
-        return {"diagonal": diagonal, "core": self._core, "error": error, "gradient": 4 * sums.gradient}
 
-    def after_levels(
-        self, tuples: np.ndarray, rotations: np.ndarray, rows: np.ndarray
-    ) -> tuple[np.ndarray, ...]:
-        """The `λ` of each of these levels' wavelets, and some rows of `QY` and of `QW`."""
-        numbers, (xz, zz), kept = np.arange(len(self._diagonal)), np.zeros((2, len(self._diagonal))), []
-        for tile in range(len(self._y)):
-            pair = self._rotated(tile, tuples, rotations.astype(self._y.dtype))
-            add_row_products(pair, 0, 1, numbers, xz)
-            add_row_products(pair, 1, 1, numbers, zz)
-            kept.append(np.hsplit(pair[rows], 2))
-        return (xz / np.maximum(zz, 1e-30))[tuples[:, 0]], *map(np.hstack, zip(*kept, strict=True))
+        def evaluate(rotations: np.ndarray, before: State | None) -> State:
+            # A turn barely moves a wavelet's λ, so the last step's serves, and is corrected afterwards.
+            by_row = (first if before is None else before["diagonal"]).copy()
+            turned, used = rotations.astype(self.pairs.dtype), by_row[wavelets].astype(self.pairs.dtype)
+            sums = self.runner.reduce(
+                "Refining", self._add_tiles, tasks, add, tuples, turned, used, core_rows
+            )
+            rr, rz, zz = sums.squares.T
+            corrections = rz / np.maximum(zz, 1e-30)
+            by_row[wavelets] = used + corrections
+            # Twice the wavelets' error is about the true one, for which the curvature is estimated.
+            error = 2 * (rr - corrections * rz).sum(keepdims=True)
+            return {"diagonal": by_row, "core": core, "error": error, "gradient": 4 * sums.gradient}
+
+        return evaluate
 
     def _rotated(self, tile: int, tuples: np.ndarray, rotations: np.ndarray) -> np.ndarray:
-        pair, w = workspace((self._y.shape[1], 2 * TILE_WIDTH), self._y.dtype), self._w[tile]
-        fill_from_sketch(pair, self._y[tile], w.row, w.col, w.data)
+        pair = workspace(self.pairs.shape[1:], self.pairs.dtype)
+        pair[:] = self.pairs[tile]
         rotate_rows(pair, tuples, rotations)
         return pair
 
-    def _add_tiles(self, tiles: np.ndarray, rotations: np.ndarray, diagonal: np.ndarray) -> _Sums:
-        levels, order = self._tuples.shape
+    def _add_tiles(
+        self,
+        tiles: np.ndarray,
+        tuples: np.ndarray,
+        rotations: np.ndarray,
+        diagonal: np.ndarray,
+        core_rows: np.ndarray,
+    ) -> _Sums:
+        levels, order = tuples.shape
         sums = _Sums(np.zeros((levels, 3)), np.zeros((levels, order * (order - 1) // 2)))
-        missed = workspace((self._y.shape[1], 2 * TILE_WIDTH), self._y.dtype)
+        missed = workspace(self.pairs.shape[1:], self.pairs.dtype)
+        scratch = rotation_scratch(missed, tuples)
         for tile in tiles:
-            pair = self._rotated(tile, self._tuples, rotations)
-            missed[self._core_rows] = 0
+            missed[core_rows] = 0
             add_gradient(
-                pair, missed, self._tuples, rotations, diagonal, *sums, rotation_scratch(pair, self._tuples)
+                self._rotated(tile, tuples, rotations), missed, tuples, rotations, diagonal, *sums, scratch
             )
-            del pair
         return sums
