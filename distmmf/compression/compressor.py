@@ -11,12 +11,13 @@ from distmmf.compression.basis import CORE_SIZE, Basis, search_rule
 from distmmf.compression.collecting import collect_couplings, collect_entries
 from distmmf.compression.deflation import eigenpairs_of_block, leading_eigenpairs, no_low_rank, without
 from distmmf.compression.design import Designer
-from distmmf.compression.error import DenseGauge
+from distmmf.compression.error import DenseGauge, products
 from distmmf.compression.fitting import Fit, fit
 from distmmf.compression.forecast import Design, Sample
 from distmmf.compression.goal import Goal, rounded_up, step_range
 from distmmf.compression.plan import BYTES_PER_CANDIDATE, driver_memory
 from distmmf.compression.rounding import Unrounded
+from distmmf.compression.separation import Remainder, diagonal_of, hidden_count, plus_low_rank, separated
 from distmmf.errors import TooLargeError
 from distmmf.jobs.job import Arrays, Job
 from distmmf.kernels.search.greedy import Levels
@@ -26,6 +27,7 @@ from distmmf.mmf.engine.held import HELD_SIZE
 from distmmf.mmf.engine.insertion import insert_rows
 from distmmf.mmf.engine.intake import Intake
 from distmmf.mmf.engine.options import Options
+from distmmf.mmf.engine.random_matrix import SEARCHED
 from distmmf.mmf.engine.scaling import scaled
 from distmmf.mmf.engine.sketch import deflated
 from distmmf.mmf.engine.sketched import sketched
@@ -36,6 +38,7 @@ log = logging.getLogger("distmmf")
 
 MARGIN = 1.1
 """A forecast is good to about this factor."""
+HIGHEST_SEPARATED_RANK = 128
 LONGEST_RETREAT = 1000
 """The most that a floor is lowered from one pass to the next."""
 
@@ -68,8 +71,11 @@ class Compressor:
     def _choose(self) -> Arrays:
         """The shortlist, and the eigenpairs that it needs."""
         low_rank, tolerance = self._find_low_rank(), self.goal.tolerance
-        on_block = low_rank._replace(vectors=low_rank.vectors[self.intake.block_rows].astype(np.float64))
-        designs = self._designer(on_block).shortlist()
+        designs = self._designer(low_rank).shortlist()
+        if (apart := self._separate(low_rank, designs)) is not None:
+            others = self._designer(apart).shortlist()
+            if min(map(self._cost, others)) < min(map(self._cost, designs)):
+                low_rank, designs = apart, others
         if tolerance is not None:
             if (least := min(design.error for design in designs)) > tolerance:
                 raise self._too_large(MARGIN * least)
@@ -77,15 +83,37 @@ class Compressor:
         vectors, values = low_rank.leading(max(design.rank for design in designs))
         return {"designs": np.array(designs), "vectors": vectors.copy(), "values": values}
 
-    def _designer(self, on_block: LowRank) -> Designer:
+    def _designer(self, low_rank: LowRank) -> Designer:
+        on_block = low_rank._replace(vectors=low_rank.vectors[self.intake.block_rows].astype(np.float64))
         sample = Sample(self.intake.block, on_block, self.size, self.norm)
         return Designer(sample, self.goal, self.memory, self.job.runner)
+
+    def _separate(self, low_rank: LowRank, designs: list[Design]) -> LowRank | None:
+        """Another low-rank part, if this one leaves a mostly sparse remainder whose dense part is what costs."""
+        best, sketch = min(designs, key=self._cost), self.intake.sketch
+        highest = min(HIGHEST_SEPARATED_RANK, self.size // 8, len(low_rank.values))
+        rank = min(max(1, *(design.rank for design in designs)), highest // 2)
+        if not rank or best.coupling_bytes < best.nbytes / 4:
+            return None
+        count = hidden_count(self.size, self.memory)
+        remainder = Remainder.of(self._designer(low_rank).sample, rank, count)
+        error = min(best.error, self.goal.tolerance or 1) * self.norm
+        if not error / 2 < remainder.dense_norm < remainder.sparse_norm:
+            return None
+        leading = low_rank.leading(rank)
+        large = collect_entries(without(self.matrix, leading), remainder.floor, 2 * count, self.job).couplings
+        with self.job.runner.timed("Separating the sparse part"):
+            random, images = products(self.matrix, sketch, SEARCHED)
+            # The sparse part may have hidden some weak directions.
+            start = low_rank.vectors[:, : min(2 * rank + 8, highest)]
+            hidden, diagonal = plus_low_rank(large, leading), self.intake.active.survey.diagonal
+            return separated(start, random, images, hidden, diagonal, error)
 
     def _find_low_rank(self) -> LowRank:
         block, sketch = self.intake.block, self.intake.sketch
         if sketch is None:
             return eigenpairs_of_block(block, self.size)
-        if not self._designer(no_low_rank(len(block))).might_want_low_rank():
+        if not self._designer(no_low_rank(self.size)).might_want_low_rank():
             return no_low_rank(self.size)
         with self.job.runner.timed("Finding eigenvectors"):
             return leading_eigenpairs(self.intake, sketch, self.memory)
@@ -148,7 +176,6 @@ class Compressor:
         if basis.order:
             diagonal, collected = collect_couplings(rest, basis, floor, most, self.job)
         else:
-            vectors, values = low_rank
-            diagonal = self.intake.active.survey.diagonal - np.einsum("ij,ij,j->i", vectors, vectors, values)
+            diagonal = self.intake.active.survey.diagonal - diagonal_of(low_rank)
             collected = collect_entries(rest, floor, most, self.job)
         return Unrounded(low_rank, diagonal, collected.couplings), collected.floor

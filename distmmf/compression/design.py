@@ -19,6 +19,8 @@ HIGH_ORDER_GAIN = 4 / 3
 RANK_GAIN = 1.02
 """Each higher rank, too, must be worth its time."""
 RANKS = 0, 1, 4, 16, 32, 64, 128, 256, 512, 1024, 2048
+LEAST_GAP = 5
+"""A spectrum has a gap where it falls faster than this power of the rank."""
 TELLING_COUPLINGS = 4
 """With fewer than this many a row, the block has too few close rows to show what rotations can gain."""
 
@@ -57,17 +59,22 @@ class Designer:
         return plain.rank > 0 and min(plain, designer._best_rotated(plain) or plain, key=self._cost).rank > 0
 
     def _best_plain(self) -> Design:
-        """Besides a ladder of ranks, it tries those where the spectrum ends, and where it falls most."""
-        sizes = np.abs(self.sample.low_rank.values)
-        before_gap = 1 + int(np.argmax(sizes[:-1] / sizes[1:])) if len(sizes) > 1 else 0
-        return self._best({min(rank, len(sizes)) for rank in (*RANKS, before_gap, len(sizes))}, 0)
+        most = len(self.sample.low_rank.values)
+        return self._best({min(rank, most) for rank in (*RANKS, most, self._rank_before_gap())}, 0)
+
+    def _rank_before_gap(self) -> int:
+        """Where the spectrum falls most steeply, within a quarter of the block's rows; 0 if it falls smoothly."""
+        sizes = np.abs(self.sample.low_rank.values[: len(self.sample.block) // 4])
+        # Eigenvalues that decay as a power fall faster at first.
+        falls = np.log(sizes[:-1] / sizes[1:]) * np.arange(1, len(sizes))
+        return 1 + int(falls.argmax()) if falls.max(initial=0) > LEAST_GAP else 0
 
     def _best_rotated(self, plain: Design) -> Design | None:
         """Rotations take over part of the eigenvectors' work. None where they alone would cost more than it all."""
         size = self.sample.size
         if size <= 2 * CORE_SIZE or plain.nbytes < size * rotation_bytes(LOW_ORDER, 1):
             return None
-        return self._best({0, plain.rank // 8, plain.rank // 3}, USUAL_ORDER)
+        return self._best({0, plain.rank // 8, plain.rank // 3, self._rank_before_gap()}, USUAL_ORDER)
 
     def _best(self, ranks: Iterable[int], order: int) -> Design:
         def with_rank(rank: int) -> Design:

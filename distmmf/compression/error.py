@@ -38,6 +38,14 @@ class Estimate(NamedTuple):
     """How much too high it may be, however many columns it rests on."""
 
 
+def products(matrix: Source, sketch: Sketch | None, columns: slice) -> tuple[csr_array, np.ndarray]:
+    """Some columns of `W` and of `CW`. A matrix too small for a sketch gives the identity and itself."""
+    size = matrix.shape[0]
+    if sketch is None:
+        return eye_array(size, format="csr"), matrix.read(slice(None), slice(None))
+    return random_rows(sketch.seed, slice(0, size))[:, columns], sketch.values.read(slice(None), columns)
+
+
 class DenseGauge:
     """Errors on a prepared symmetric matrix, which is small if it has no sketch."""
 
@@ -46,12 +54,8 @@ class DenseGauge:
 
     @cached_property
     def _products(self) -> tuple[csr_array, np.ndarray]:
-        """Vectors, and the matrix times them. The held-out ones have had no part in finding the approximation."""
-        size = self.matrix.shape[0]
-        if self.sketch is None:
-            return eye_array(size, format="csr"), self.matrix.read(slice(None), slice(None))
-        vectors = random_rows(self.sketch.seed, slice(0, size))[:, HELD_OUT]
-        return vectors, self.sketch.values.read(slice(None), HELD_OUT)
+        """The held-out columns have had no part in finding the approximation."""
+        return products(self.matrix, self.sketch, HELD_OUT)
 
     def estimate(self, approximation: Approximation) -> Estimate:
         squares = self._missed_squares(approximation, *self._products)
@@ -71,10 +75,10 @@ class DenseGauge:
         if self.sketch is None or not is_enough or size < 4 * SEARCH_COLUMNS:
             return measure_error(self.matrix, approximation, self.norm, self.job)
         fresh = sketch_matrix(self.matrix, self.job, self.sketch.seed + 1)
-        vectors, squares = random_rows(fresh.seed, slice(0, size)), 0.0
-        for span in spans(SEARCH_COLUMNS, 2 * HELD_OUT_COLUMNS):
-            images = fresh.values.read(slice(None), span)
-            squares += self._missed_squares(approximation, vectors[:, span], images).sum()
+        squares = sum(
+            self._missed_squares(approximation, *products(self.matrix, fresh, span)).sum()
+            for span in spans(SEARCH_COLUMNS, 2 * HELD_OUT_COLUMNS)
+        )
         return sqrt(squares) / self.norm
 
     def _missed_squares(

@@ -67,6 +67,10 @@ class Sample:
     def ratio(self) -> float:
         return self.size / len(self.block)
 
+    def without(self, rank: int) -> np.ndarray:
+        vectors, values = self.low_rank.leading(rank)
+        return self.block - (vectors * values) @ vectors.T
+
 
 def rotation_bytes(order: int, angle_step: float) -> float:
     """A level's: a little over a byte for each member, and about as many angles."""
@@ -75,8 +79,7 @@ def rotation_bytes(order: int, angle_step: float) -> float:
 
 def forecast(sample: Sample, goal: Goal, memory: int, rank: int, order: int) -> Design:
     """The design with this rank and order, at the step that meets the goal or else fills the memory."""
-    vectors, values = sample.low_rank.leading(rank)
-    rest, ratio = sample.block - (vectors * values) @ vectors.T, sample.ratio
+    rest, values, ratio = sample.without(rank), sample.low_rank.values[:rank], sample.ratio
     model = _Model(sample, _Block(rest, order), values, order, growth=ratio)
     guess = 10 * (goal.tolerance or 0.01) * sample.norm / sample.size
     steps = step_range(sample.norm, sample.size**2, goal.least_error, guess)

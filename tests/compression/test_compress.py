@@ -87,6 +87,15 @@ def test_a_correlation_becomes_its_thin_factor():
     assert c.nbytes < table.size * 1.6
 
 
+@pytest.mark.parametrize("size", [400, 1200])
+def test_a_factor_model_is_separated_from_its_sparse_part(size):
+    families = np.random.default_rng(0).permutation(size) // 4
+    matrix = 0.02 * low_rank(size, 5) + (families[:, None] == families) + np.eye(size)
+    c = distmmf.compress(matrix, tolerance=1e-3)
+    assert_honest(c, matrix, 1e-3)
+    assert c.nbytes < 25 * size
+
+
 def test_a_sparse_matrix_stays_sparse():
     matrix = grid_laplacian(40)
     c = distmmf.compress(matrix, tolerance=1e-3)
