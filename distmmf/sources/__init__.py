@@ -6,7 +6,7 @@ from distmmf.sources.derived import correlation, covariance, diffusion, kernel, 
 from distmmf.sources.marks import ChunkChanges, compare_marks
 from distmmf.sources.opening import open_any, open_matrix, open_table
 from distmmf.sources.panels import PanelPlan, Panels, open_panels, plan_panels
-from distmmf.sources.protocol import Layout, Source, describe_entry, require_unchanged
+from distmmf.sources.protocol import Layout, Source, describe_entry
 from distmmf.sources.symmetry import ensure_symmetric, rounding_tolerance
 
 __all__ = [
@@ -30,6 +30,5 @@ __all__ = [
     "open_panels",
     "open_table",
     "plan_panels",
-    "require_unchanged",
     "rounding_tolerance",
 ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from distmmf.errors import InputError, TryAgainError
+from distmmf.errors import InputError
 
 if TYPE_CHECKING:
     import xarray
@@ -201,12 +201,6 @@ def digest(*parts: object) -> str:
         for rows in spans(len(part), max(1, 2**22 * len(part) // max(part.nbytes, 1))):
             state.update(np.ascontiguousarray(part[rows]).reshape(-1).view(np.uint8).data)
     return state.hexdigest()
-
-
-def require_unchanged(source: Source, fingerprint: str) -> None:
-    """Fail if the source is no longer what it was when `fingerprint` was taken."""
-    if source.fingerprint() != fingerprint:
-        raise TryAgainError(f"{source.name} changed while it was being read; run again once it is complete")
 
 
 def describe_entry(source: Source, row: int, column: int) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 from xxhash import xxh3_64
 
 T = TypeVar("T")
+Bytes = bytes | memoryview
 
 CONCURRENT_FILES = 16
 _STREAM_BUFFER_BYTES = 4 << 20

@@ -17,20 +17,16 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from xxhash import xxh3_128_hexdigest
-
 from distmmf.errors import InputError, TryAgainError, is_disk_full
-from distmmf.store.files import CONCURRENT_FILES, File, LocalFile, Mark, RemoteFile, concurrently
-from distmmf.store.retries import is_past_the_end, retrying
+from distmmf.store.files import CONCURRENT_FILES, Bytes, File, LocalFile, Mark, RemoteFile, concurrently
+from distmmf.store.remote import UPLOAD_PART_BYTES, fetch_range, remote_mark, upload
+from distmmf.store.retries import retrying
 from distmmf.store.secrets import redact
 
 T = TypeVar("T")
 Location = str | os.PathLike[str]
-Bytes = bytes | memoryview
 
-_UPLOAD_PART_BYTES = 16 << 20
 _STATS_IN_A_BATCH = 512
-_VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "last_modified", "created")
 _PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
@@ -292,12 +288,12 @@ class RemoteFolder(Folder):
 
     def open(self, name: str = "") -> File:
         def fetch(start: int | None, stop: int | None) -> bytes:
-            return self._request(lambda system, path: _fetch_range(system, path, start, stop), name)
+            return self._request(lambda system, path: fetch_range(system, path, start, stop), name)
 
         return RemoteFile(fetch, lambda: self.mark(name).size)
 
     def mark(self, name: str = "") -> Mark:
-        return _remote_mark(self._request(lambda system, path: system.info(path), name))
+        return remote_mark(self._request(lambda system, path: system.info(path), name))
 
     def listing(self, possible: Iterable[str] = (), prefixes: Sequence[str] = ("",)) -> dict[str, Mark]:
         if self.url.startswith("http"):
@@ -305,7 +301,7 @@ class RemoteFolder(Folder):
 
         def find(prefix: str, system: Any, path: str) -> dict[str, Mark]:
             found = system.find(path, detail=True, **({"prefix": prefix} if prefix else {}))
-            return {file.removeprefix(f"{path}/"): _remote_mark(info) for file, info in found.items()}
+            return {file.removeprefix(f"{path}/"): remote_mark(info) for file, info in found.items()}
 
         if not self.url.startswith(("s3", "gs", "gcs")):
             prefixes = ("",)
@@ -319,13 +315,13 @@ class RemoteFolder(Folder):
 
     def write(self, name: str, parts: Iterable[Bytes], durable: bool = False) -> None:
         parts, head = iter(parts), bytearray()
-        while len(head) <= _UPLOAD_PART_BYTES:
+        while len(head) <= UPLOAD_PART_BYTES:
             if (part := next(parts, None)) is None:
                 self._request(lambda system, path: system.pipe_file(path, bytes(head)), name)
                 return
             head.extend(part)
         # Parts can be taken only once, so a long upload has only the storage library's own retries.
-        self._request(partial(_upload, chain([memoryview(head)], parts)), name, is_repeatable=False)
+        self._request(partial(upload, chain([memoryview(head)], parts)), name, is_repeatable=False)
 
     def names(self) -> list[str]:
         def names(system: Any, path: str) -> list[str]:
@@ -375,31 +371,3 @@ class RemoteFolder(Folder):
 
     def remove_if_empty(self) -> None:
         """Object stores have no folders to remove."""
-
-
-def _fetch_range(system: Any, path: str, start: int | None, stop: int | None) -> bytes:
-    try:
-        return system.cat_file(path, start=start, end=stop)
-    except Exception as error:
-        if is_past_the_end(error):
-            return b""
-        raise
-
-
-def _upload(parts: Iterable[Bytes], system: Any, path: str) -> None:
-    file = system.open(path, "wb", block_size=_UPLOAD_PART_BYTES)
-    try:
-        for part in parts:
-            file.write(part)
-    except BaseException:
-        # Closing, even by the garbage collector, would publish what has been written so far.
-        file.discard()
-        file.closed = True
-        raise
-    file.close()
-
-
-def _remote_mark(info: dict[str, Any]) -> Mark:
-    version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
-    # Marks are stored with results, so this digest must stay as it is.
-    return Mark(info["size"] or 0, int(xxh3_128_hexdigest(repr(str(version)).encode())[:15], 16))

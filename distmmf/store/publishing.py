@@ -78,8 +78,9 @@ class ZarrOutput(Publication):
         self._attributes = _attributes(self.folder) if METADATA in names else {}
         self.job, self.is_taken = self._attributes.get(_JOB), bool(self._attributes)
         # A job that was killed while it moved its arrays into place has left their names.
-        self._own = {*self._attributes.get(_ENTRIES, ()), *(_read_json(self.work / _JOURNAL) or ())}
-        is_ours = self._attributes.get(_KIND) == self.kind if self._attributes else names <= self._own
+        journal = _read_json(self.work / _JOURNAL) or ()
+        self._own = {*self._attributes.get(_ENTRIES, ()), *journal}
+        is_ours = self._attributes.get(_KIND) == self.kind if self._attributes else journal or not names
         if not is_ours or self.folder.is_file():
             raise InputError(
                 f"{self.folder.url} exists and holds no {self.kind} of distmmf's, so it is never overwritten; "
@@ -101,6 +102,8 @@ class ZarrOutput(Publication):
                 "use --overwrite (overwrite=True) to replace it"
             )
         _require_intact(self.folder, missing, changed)
+        # A kill at the very end of a commit leaves this.
+        self.work.remove(_JOURNAL)
 
     def commit(self, result: Draft, job: str | None = None, runner: Runner | None = None) -> None:
         manifest = to_json(result.checksums, sort_keys=True, indent=0).encode()

@@ -146,7 +146,7 @@ def test_a_rerun_leaves_its_own_output_alone_and_never_replaces_an_edited_one(tm
     assert_holds(out, FRAME)
 
 
-@pytest.mark.filterwarnings("ignore:Object at .distmmf")
+@pytest.mark.filterwarnings("ignore:Object at")
 @pytest.mark.parametrize("name", ["t.zarr", "t.csv"])
 def test_a_stop_at_any_write_or_move_leaves_one_version_or_none(tmp_path, monkeypatch, name):
     out, steps_left = tmp_path / name, -1
@@ -164,6 +164,7 @@ def test_a_stop_at_any_write_or_move_leaves_one_version_or_none(tmp_path, monkey
     monkeypatch.setattr(LocalFolder, "write", stopping(LocalFolder.write))
     monkeypatch.setattr(LocalFolder, "move", stopping(LocalFolder.move))
     convert(np.full((3, 2), -1.0), out)
+    (notes := (out if out.is_dir() else tmp_path) / "notes.txt").write_text("mine")
     for step in range(1, 30):
         steps_left = step
         try:
@@ -176,6 +177,7 @@ def test_a_stop_at_any_write_or_move_leaves_one_version_or_none(tmp_path, monkey
             assert set(READERS[out.suffix](out).to_numpy().flat) == {step - 1 or -1}
         convert(np.full((3, 2), float(step)), out, overwrite=True)
     assert 3 < step < 29
+    assert notes.read_text() == "mine"
     assert not [*tmp_path.rglob(".distmmf"), *tmp_path.glob("*-work")]
 
 
