@@ -67,7 +67,7 @@ _FILE_OPTIONS = [
     click.option(
         "--variable",
         metavar="NAME",
-        help="The array of a Zarr group, NetCDF, HDF5 or .npz; an edge list's weights.",
+        help="The array in a file that has several; an edge list's weights.",
     ),
     click.option(
         "--sample-dim", metavar="NAME", help="The dimension of a grid's samples.  [default: its first]"

@@ -176,7 +176,7 @@ def _decoded_variable(variable: Any, name: str, sample_axis: int, trusts_range: 
     encoding = variable.encoding
     is_as_read = "dtype" in encoding
     is_netcdf, trusts_range = is_as_read and "filters" not in encoding, is_as_read and trusts_range
-    if (flag := encoding.get("_Unsigned", "")) != flag.lower():
+    if (flag := cf.text(encoding.get("_Unsigned", ""))) != flag.lower():
         # xarray takes "True" for no flag at all.
         variable = sys.modules["xarray"].conventions.encode_cf_variable(variable)
         variable.attrs["_Unsigned"], encoding = flag, {}

@@ -110,6 +110,15 @@ def test_a_valid_range_can_be_waived_and_does_not_outlive_arithmetic(tmp_path):
     assert whole(open_table(celsius)).ravel().tolist() == [7, 17, 27, 127]
 
 
+def test_wide_integers_keep_their_digits_and_plain_hdf5_has_no_default_fill(tmp_path):
+    path = write_variable(tmp_path / "a.nc", "i4", 2**30 + np.arange(4), {"scale_factor": F4(0.5)})
+    assert np.diff(whole(open_table(path)).ravel()).tolist() == [0.5] * 3
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(image=np.uint16([[65535, 1], [2, 3]]), y=[0, 1])
+        file["image"].dims[0].attach_scale(file["y"])
+    assert whole(open_table(tmp_path / "a.h5", missing=()))[0, 0] == 65535
+
+
 def test_a_netcdf4_object_keeps_its_settings(tmp_path):
     with netCDF4.Dataset(write_variable(tmp_path / "a.nc", *CASES["packed range"][:3])) as file:
         open_table(file)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from numcodecs import Shuffle
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 
-from distmmf import InputError, TryAgainError
-from distmmf.sources import check_absent_chunks, compare_marks, open_matrix, open_table, require_unchanged
+from distmmf import InputError
+from distmmf.sources import check_absent_chunks, compare_marks, open_matrix, open_table
 
 FORMATS = {
     "plain": {"compressors": None},
@@ -145,10 +145,9 @@ def test_a_rewritten_chunk_changes_the_fingerprint(tmp_path):
     array = store(tmp_path / "a", symmetric(20), (8, 8), compressors=None)
     source = open_matrix(array)
     before = source.fingerprint()
-    require_unchanged(open_matrix(tmp_path / "a"), before)
+    assert open_matrix(tmp_path / "a").fingerprint() == before
     array[0, 0] = 7
-    with pytest.raises(TryAgainError, match="changed"):
-        require_unchanged(source, before)
+    assert source.fingerprint() != before
 
 
 def test_marks_tell_changed_chunks_from_extended_ones(tmp_path):

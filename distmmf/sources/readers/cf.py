@@ -47,6 +47,8 @@ logger = logging.getLogger("distmmf")
 
 @dataclass(frozen=True)
 class Coordinate:
+    """A coordinate whose values are decoded, and whose attributes are still as they were given."""
+
     dims: tuple[str, ...]
     values: np.ndarray
     attrs: Attrs
@@ -66,7 +68,9 @@ class Packing:
         for key in ("scale_factor", "add_offset") & attrs.keys():
             if len(values := numbers(attrs[key])) != 1:
                 raise InputError(f"the {key} of {name} is {attrs[key]!r}, not a number")
-            found[key] = values[0] if values.dtype == np.float32 else float(values[0])
+            # xarray unpacks in the attributes' precision, and single precision would round wider types.
+            is_narrow = values.dtype == np.float32 and np.can_cast(stored, np.float32)
+            found[key] = values[0] if is_narrow else float(values[0])
         if (found.get("scale_factor", 1), found.get("add_offset", 0)) == (1, 0):
             found.clear()
         if (stored.kind, flag := text(attrs.get("_Unsigned")).lower()) in (("i", "true"), ("u", "false")):
@@ -85,7 +89,7 @@ class Packing:
             return xarray.conventions.decode_cf_variable("values", variable, decode_times=False).values
 
     def as_stored(self, values: np.ndarray) -> np.ndarray:
-        """Numbers from attributes, which give unsigned values now with a sign and now without."""
+        """An attribute's numbers in the stored type. Under `_Unsigned`, files write 255 either so or as -1."""
         return values.astype(np.int64).astype(self.stored) if "_Unsigned" in self.attrs else values
 
 
@@ -120,7 +124,7 @@ def masked(source: Source, attrs: Attrs, stored: np.dtype, is_netcdf: bool, trus
     packing = Packing.of(attrs, stored, source.name)
     markers = _markers(attrs, packing, is_netcdf)
     if stored.kind != "f" or numbers(attrs.get("missing_value", stored.type(0))).dtype == stored:
-        # Only the default fill is left. xarray misses a marker in double precision among values in single.
+        # xarray has applied the declared markers. It misses only those whose precision is not the values'.
         markers = () if "_FillValue" in attrs else _markers({}, packing, is_netcdf)
     valid = _valid_range(attrs, packing, source.name) if trusts_range else None
     if not (markers or valid):

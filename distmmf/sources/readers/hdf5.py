@@ -46,7 +46,7 @@ class Hdf5Node(Node):
             self.shape, self.dtype = node.shape or (), node.dtype
             self.dims = _dimension_names(node)
             self.is_netcdf = node.dtype.kind in "iuf" and bool(
-                self.dims or cf.is_default_fill(node.fillvalue, node.dtype)
+                "_NCProperties" in node.file.attrs or cf.is_default_fill(node.fillvalue, node.dtype)
             )
 
     def names(self) -> list[str]:
@@ -63,7 +63,7 @@ class Hdf5Node(Node):
             return None
         if hasattr(link, "filename"):
             self._require_local()
-            if (self._node.get(first)) is None:
+            if self._node.get(first) is None:
                 raise InputError(
                     f"{first!r} is a link to {link.path!r} in {link.filename}, which cannot be opened"
                 )
@@ -83,19 +83,14 @@ class Hdf5Node(Node):
         if dataset.is_virtual or dataset.external:
             self._require_local()
         parts, unwritten = _survey(dataset, name)
+        offset = None if unwritten or not _is_native(dataset) else dataset.id.get_offset()
         reader: BoxReader
         if file is None:
             reader = OpenArray(dataset, name)
         elif _is_plain(file) and not Path(dataset.file.filename).samefile(file.url):
-            whole = tuple(slice(0, size) for size in dataset.shape)
-            reader = Hdf5Array(
-                file, key, dataset, name, [_Part(dataset.file.filename, dataset.name, whole), *parts]
-            )
-        elif (
-            (offset := dataset.id.get_offset())
-            and not (file.decompressor or unwritten)
-            and _is_native(dataset)
-        ):
+            linked = _Part(dataset.file.filename, dataset.name, _whole(dataset))
+            reader = Hdf5Array(file, key, dataset, name, [linked, *parts])
+        elif offset and not file.decompressor:
             reader = RawArray(file, name, offset, dataset.shape, dataset.dtype)
         else:
             reader = Hdf5Array(file, key, dataset, name, parts)
@@ -123,6 +118,10 @@ def _attribute(node: Any, name: str) -> Any:
     except (OSError, TypeError):
         # h5py has no NumPy type for some attributes, none of which says how to read the values.
         return None
+
+
+def _whole(dataset: Any) -> Box:
+    return tuple(slice(0, size) for size in dataset.shape)
 
 
 def _can_reopen(opened: Any) -> bool:
@@ -173,7 +172,6 @@ class Hdf5Array(BoxReader):
 
 def _survey(dataset: Any, name: str, depth: int = 0) -> tuple[list[_Part], list[float]]:
     """The other datasets and files that a dataset's values come from, and what its unwritten entries read as."""
-    whole = tuple(slice(0, size) for size in dataset.shape)
     parts: list[_Part] = []
     unwritten: list[float] = []
     if dataset.is_virtual:
@@ -191,7 +189,7 @@ def _survey(dataset: Any, name: str, depth: int = 0) -> tuple[list[_Part], list[
             covered, unwritten = covered + mapping.vspace.get_select_npoints(), unwritten + inner_unwritten
         is_written = covered >= dataset.size
     elif dataset.external:
-        parts = [_Part(path, None, whole) for path, _, _ in dataset.external]
+        parts = [_Part(path, None, _whole(dataset)) for path, _, _ in dataset.external]
         held = (min(size, Path(path).stat().st_size - offset) for path, offset, size in dataset.external)
         is_written = sum(held) >= dataset.nbytes
     elif dataset.chunks:
