@@ -101,10 +101,11 @@ def _refuse_markers(
     """`left` is the place of the block's first column in the table, where that is known."""
     if not block.size or block.dtype == bool:
         return
-    with np.errstate(all="ignore"):
-        found: dict[float, int] = {}
-        for edges, sign in zip(_extremes(block), (-1, 1), strict=True):
-            found |= _in_columns(block, edges, sign) | _in_whole(block, edges, sign, is_all)
+    found: dict[float, int] = {}
+    # One marker may hide another, as -999 does -99.99.
+    while more := _find_markers(block, is_all):
+        found |= more
+        block = np.where(np.isin(block, list(more)), np.nan, block)
     if not found:
         return
     marker, column = next(iter(found.items()))
@@ -115,6 +116,15 @@ def _refuse_markers(
         f"mark gaps; pass {' '.join(f'--missing {each}' for each in shown)} or --missing none "
         f"(missing=[{', '.join(shown)}] or missing=(), which open_table takes too)"
     )
+
+
+def _find_markers(block: np.ndarray, is_all: bool) -> dict[float, int]:
+    found: dict[float, int] = {}
+    with np.errstate(all="ignore"):
+        least, greatest = _extremes(block)
+        for edges, sign in ((least, -1), (greatest, 1)):
+            found |= _in_columns(block, edges, greatest - least, sign) | _in_whole(block, edges, sign, is_all)
+    return found
 
 
 def _extremes(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -132,17 +142,26 @@ def _extremes(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return least.astype(kind), greatest.astype(kind)
 
 
-def _in_columns(block: np.ndarray, edges: np.ndarray, sign: int) -> dict[float, int]:
+def _in_columns(block: np.ndarray, edges: np.ndarray, reach: np.ndarray, sign: int) -> dict[float, int]:
     """The suspect numbers among the columns' extremes, each with a column that shows it."""
-    likeness = _likeness(edges, sign)
-    _, places, counts = np.unique(edges, return_inverse=True, return_counts=True)
-    is_shared = (counts[places] > 1) & (np.abs(edges) >= 10) & np.isfinite(edges)
+    # By any of the rules, no value lies this near a suspect one. A few rows thus clear most columns of a wide block.
+    distances = np.abs(block[:: len(block) // 4 + 1] - edges)
+    is_near = (distances > 0) & (distances < np.minimum(np.abs(edges) / 8, 0.6 * reach))
+    is_candidate = ~is_near.any(axis=0) & (np.abs(edges) >= 9) & np.isfinite(edges)
     # A pixel at an image's rim may well be either black or bright, so only the whole table can show these.
-    columns = np.flatnonzero(((likeness > _UNLIKE) | is_shared) & ~np.isin(edges, _BYTE_LIMITS))
+    columns = np.flatnonzero(is_candidate & ~np.isin(edges, _BYTE_LIMITS))
+    likeness = np.zeros(len(edges), int)
+    likeness[columns] = _likeness(edges[columns], sign)
+    columns = columns[(likeness[columns] > _UNLIKE) | (np.abs(edges[columns]) >= 10)]
     columns = _suspects(block, columns, edges, likeness, lone_void=np.inf)
     markers, first, counts = np.unique(edges[columns], return_index=True, return_counts=True)
-    is_sure = (likeness[columns[first]] > _UNLIKE) | (counts > 1)
-    return dict(zip(markers[is_sure], columns[first][is_sure].tolist(), strict=True))
+    return {
+        marker: column
+        for marker, column, count in zip(markers, columns[first].tolist(), counts, strict=True)
+        # A number that is unlike a code must stand out in several columns, and have no neighbours in the others.
+        if likeness[column] > _UNLIKE
+        or (count > 1 and not ((np.abs(block - marker) < abs(marker) / 8) & (block != marker)).any())
+    }
 
 
 def _in_whole(block: np.ndarray, edges: np.ndarray, sign: int, is_all: bool) -> dict[float, int]:
@@ -151,11 +170,10 @@ def _in_whole(block: np.ndarray, edges: np.ndarray, sign: int, is_all: bool) -> 
     likeness = _likeness(edge, sign)
     # Among the many blocks of a large table, one may have a lone -999 by chance.
     lone_void = 0.5 if is_all else 0.9
-    if likeness[0] == _UNLIKE or not len(
-        _suspects(block.reshape(-1, 1), np.arange(1), edge, likeness, lone_void)
-    ):
+    if likeness[0] == _UNLIKE:
         return {}
-    return {edge[0]: int(np.argmax(edges == edge))}
+    is_suspect = len(_suspects(block.reshape(-1, 1), np.arange(1), edge, likeness, lone_void))
+    return {edge[0]: int(np.argmax(edges == edge))} if is_suspect else {}
 
 
 def _suspects(
@@ -163,9 +181,11 @@ def _suspects(
 ) -> np.ndarray:
     """Those of the columns whose extreme is suspect. One that does not repeat needs this void, relative to its size."""
     # More values can only narrow a void, so a sample clears most columns.
-    for rows in (block[:: max(1, len(block) // _SAMPLED_ROWS)], block):
+    for step in (len(block) // _SAMPLED_ROWS + 1, 0):
+        if not len(columns):
+            return columns
         edge, kind = edges[columns], likeness[columns]
-        distances = np.abs(rows[:, columns] - edge.astype(float))
+        distances = np.abs(block[:: step or 1].take(columns, axis=1) - edge)
         repeats = (is_edge := distances == 0).sum(axis=0)
         distances[is_edge] = np.nan
         void, reach, size = np.fmin.reduce(distances), np.fmax.reduce(distances), np.abs(edge)
@@ -174,7 +194,7 @@ def _suspects(
             kind, [20 * spread, 1.5 * spread, (spread / 2).clip(size / 8, size / 2), 0.999 * size]
         )
         is_apart = void > needed
-        if rows is not block:
+        if step:
             columns = columns[is_apart | np.isnan(void)]
     is_repeated = repeats >= np.where((kind >= _LIKELY) & (size != 99), 2, 3)
     is_lone = (kind >= _LIKELY) & (size >= 999) & (void > lone_void * size)

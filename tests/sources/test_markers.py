@@ -60,6 +60,7 @@ HONEST = {
     "saturated pixels": (
         RNG.normal(200, 80, SHAPE).clip(0, 255) * (RNG.random(SHAPE) < [0.02, 1, 1, 1, 1, 1])
     ).astype("u1"),
+    "a few strokes": RNG.choice([0, 4, 250, 253, 254], (12, 2000), p=[0.6, 0.1, 0.02, 0.26, 0.02]),
     "black or white": 255 * RNG.integers(0, 2, SHAPE).astype("u1"),
     "three levels": 127 * RNG.integers(-1, 2, SHAPE).astype("i1"),
     "all bytes": RNG.integers(-128, 128, SHAPE).astype("i1"),
@@ -82,6 +83,13 @@ HONEST = {
 @pytest.mark.parametrize("kind", HONEST)
 def test_honest_extremes_are_values(kind):
     np.testing.assert_array_equal(whole(open_table(HONEST[kind])), HONEST[kind])
+
+
+def test_a_marker_behind_another_is_named_too():
+    values = marked(RETURNS, -99.99)
+    values[70:75, :2] = -999
+    with pytest.raises(InputError, match=r"--missing -999 --missing -99\.99 "):
+        open_table(values)
 
 
 def test_a_marker_far_down_a_large_table_stops_the_fit(tmp_path, monkeypatch):

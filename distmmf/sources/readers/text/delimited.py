@@ -98,7 +98,7 @@ class DelimitedText:
                 if not (text := self._read_rows(file, size)):
                     return
                 yield (piece := self._piece(text, Place(position, len(text), line, remaining)))
-                line += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
+                line += _count(text, "\n")
                 if remaining is not None:
                     remaining -= len(self.row_lines(piece))
 
@@ -162,7 +162,7 @@ class DelimitedText:
     def _read_rows(self, file: IO[str], size: int) -> str:
         """About this many characters, up to a line's end that lies outside quotes."""
         text = file.read(size) + self._read_line(file)
-        if '"' in text and text.count('"') % 2:
+        if has_odd_quotes(text):
             for more in islice(iter(file.readline, ""), _HEAD_ROWS):
                 text += more
                 if more.count('"') % 2:
@@ -180,10 +180,11 @@ class DelimitedText:
             is_space = codes <= ord(" ")
             if "\t" in text or "{" in text or (is_space[1:] & is_space[:-1]).any():
                 text = "\n".join(map(_single_spaced, text.split("\n")))
-        elif '"' in text and ' "' in text:
+        elif '"' in text and " " in text and ' "' in text:
             text = re.sub(rf'([\n{re.escape(self.delimiter)}]) +"', r'\1"', text)
-        line_starts = codes[1:][np.flatnonzero(codes[:-1] == ord("\n"))]
-        text = (text if _BEGINS_A_ROW.take(line_starts).all() else self._only_rows(text))[1:]
+        line_starts = np.flatnonzero(codes[:-1] == ord("\n")) + 1
+        first_marks = codes.take(line_starts + (codes[line_starts] == ord('"')), mode="clip")
+        text = (text if _BEGINS_A_ROW.take(first_marks).all() else self._only_rows(text))[1:]
         if place.most_rows is not None:
             beyond = next(islice(self._row.finditer(text), place.most_rows, None), None)
             text = text[: beyond.start()] if beyond else text
@@ -204,6 +205,15 @@ class DelimitedText:
             return "\n"
 
         return self._odd_line.sub(emptied, text)
+
+
+def has_odd_quotes(text: str) -> bool:
+    return '"' in text and _count(text, '"') % 2 == 1
+
+
+def _count(text: str, mark: str) -> int:
+    """Several times as fast as `str.count`."""
+    return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord(mark)))
 
 
 def _first_table(rows: list[Row], length: int) -> list[Row]:

@@ -17,7 +17,7 @@ from distmmf.errors import InputError
 from distmmf.sources.protocol import describe_index
 from distmmf.sources.readers.arrow_columns import as_vector, dense_rows
 from distmmf.sources.readers.cells import GAPS, may_be_number, to_number
-from distmmf.sources.readers.text.delimited import DelimitedText, Piece, Place
+from distmmf.sources.readers.text.delimited import DelimitedText, Piece, Place, has_odd_quotes
 from distmmf.sources.streams import read_ahead
 
 _PLAIN_NUMBER = r"^-?(\d+\{mark}?\d*|\{mark}\d+)([eE][-+]?\d+)?$"
@@ -199,9 +199,5 @@ class Parser:
 
     def _require_closed_quotes(self, piece: Piece, rows: int) -> None:
         """A quote that is never closed swallows the rows below it."""
-        if (
-            '"' in piece.text
-            and piece.text.count('"') % 2
-            and len(lines := self.text.row_lines(piece)) > rows
-        ):
+        if has_odd_quotes(piece.text) and len(lines := self.text.row_lines(piece)) > rows:
             raise InputError(f"line {lines[rows - 1]} of {self.text.name} opens a quote that is never closed")
