@@ -37,6 +37,5 @@ def info(store: str, as_json: bool) -> None:
         for name, array in arrays.items()
     }
     brief: dict[str, Any] = {"arrays": shapes}
-    if "batches" in summary:
-        brief["batches"] = len(summary["batches"])
+    brief |= {name: len(summary[name]) for name in ("batches", "tables") if name in summary}
     report(summary | {"arrays": arrays}, "\n".join(_lines(summary | brief)), as_json)
