@@ -143,8 +143,8 @@ class Ladder:
         reading, rungs = matrix.multiply.reading_cost(), []
         if size > self._options.least_core(size):
             rungs.append(Rung(2 * reading + _NEIGHBOURS_COST * size, self._neighbours))
-            if rank := self._rank:
-                arithmetic = FLOP_COST * rank**2 * (10 * size + 50 * rank)
+            if width := self._sketch_width:
+                arithmetic = FLOP_COST * width * (10 * size * self._rank + 30 * width**2)
                 rungs.append(Rung(2 * reading + arithmetic, self._low_rank))
         if matrix.is_small or (not self._is_kept and 8 * size**2 <= self._most_bytes // 2):
             cost = 0 if matrix.is_small else size**2 * (FLOP_COST * size / 2 + 5)
@@ -206,10 +206,17 @@ class Ladder:
         most = min(SEARCH_COLUMNS, size // 8, self._matrix.memory // (8 * size))
         return 0 if most < 16 else 2 ** (most.bit_length() - 1)
 
+    @property
+    def _sketch_width(self) -> int:
+        """Spare columns bring the low-rank part near the best of its rank."""
+        return min(2 * self._rank, SEARCH_COLUMNS)
+
     def _low_rank(self) -> list[Whitening]:
         def find() -> Spikes:
-            found = self._matrix.low_rank(self._rank)
-            return Spikes.above(abs(found.values[-1]) if len(found.values) == self._rank else 0, found)
+            found, rank = self._matrix.low_rank(self._sketch_width), self._rank
+            return Spikes.above(
+                abs(found.values[rank - 1]) if len(found.values) >= rank else 0, found.leading(rank)
+            )
 
         job = self._matrix.job
         spikes = job.checkpoint(f"low-rank-{self._rank}", find, Spikes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import combinations
@@ -134,9 +135,15 @@ class Multiplier:
         passes = row_strips(source, job)
         has_tiles = not source.is_sparse and _array_of(source) is None and max(source.chunks) <= passes.length
         may_mirror = source.is_symmetric and has_tiles and job.runner.slots <= _MOST_SLOTS_TO_MIRROR
+        # A worker holds all the vectors, and while they arrive some copies of them.
+        most_vectors = (
+            sys.maxsize if job.runner.in_process else max(1, job.runner.memory // (32 * source.shape[1]))
+        )
 
         def multiply(x: np.ndarray) -> np.ndarray:
             x = np.ascontiguousarray(x)
+            if len(x) > most_vectors:
+                return np.vstack([multiply(x[part]) for part in spans(len(x), most_vectors)])
             if may_mirror and len(x) <= _MOST_VECTORS_TO_MIRROR:
                 return self._by_triangle(passes, x)
             return np.hstack([part["rows"] for part in self._map(_multiply_strip, passes.spans, source, x)])

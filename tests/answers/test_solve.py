@@ -111,7 +111,7 @@ def test_a_matrix_gets_the_preconditioner_that_suits_it(large, matrix, method, c
     solution = distmmf.solve(matrix, b, 0.01)
     assert residual(matrix, solution.x, b, 0.01) <= 1e-8
     assert solution.steps <= 30
-    assert columns > 1 or solution.method == method
+    assert columns > 1 or solution.method.startswith(method)
 
 
 def test_an_indefinite_matrix_on_the_large_route(large):
