@@ -9,6 +9,8 @@ from distmmf.ppca.gaussian import leading_signs
 ROTATIONS = ("varimax", "promax")
 _MOST_STEPS = 5000
 _TOLERANCE = 1e-13
+# Shorter loadings are those of a constant feature or one without weight, which has no say in the rotation.
+_LEAST_LENGTH = 1e-7
 
 
 def find_rotation(loadings: np.ndarray, method: str, power: float) -> np.ndarray:
@@ -17,7 +19,8 @@ def find_rotation(loadings: np.ndarray, method: str, power: float) -> np.ndarray
     Each feature's loadings are first brought to unit length (Kaiser), so that weak features count as well.
     """
     lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
-    directions = loadings / (lengths + np.finfo(float).eps * lengths.max())
+    counted = lengths[:, 0] > _LEAST_LENGTH * lengths.max()
+    directions = loadings[counted] / lengths[counted]
     turn = _varimax(directions)
     if method == "promax":
         turn = turn @ _promax(directions @ turn, power)

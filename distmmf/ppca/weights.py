@@ -12,7 +12,6 @@ from distmmf.ppca.features import Features, same_coordinate
 from distmmf.ppca.gaussian import Gaussian
 from distmmf.ppca.pooling import pooled_deviations
 from distmmf.ppca.summary import Summary
-from distmmf.sources import open_any
 from distmmf.sources.objects import is_instance
 
 # A feature of this weight moves no component, but its loadings keep eight digits, so it can still be filled.
@@ -80,22 +79,6 @@ def feature_weights(weights: Any, features: Features) -> np.ndarray | None:
     if np.isinf(values).any() or (values < 0).any() or not (values > 0).any():
         raise InputError("weights must be finite, none of them negative, and not all zero")
     return np.maximum(values, _LEAST_WEIGHT * np.nanmax(values))
-
-
-def read_weights(path: str) -> Any:
-    """The numbers in a file, with whatever labels or coordinates it gives them."""
-    import pandas
-    import xarray
-
-    source = open_any(path)
-    values, layout = source.read(slice(None), slice(None)), source.layout
-    if layout is not None:
-        maps = values.reshape(len(values), *layout.feature_shape)
-        return xarray.DataArray(maps, layout.coordinates(), (layout.sample_dim, *layout.feature_dims))
-    if 1 not in values.shape:
-        return values
-    labels = source.row_labels if len(values) > 1 else source.column_labels
-    return values.ravel() if labels is None else pandas.Series(values.ravel(), labels)
 
 
 def _area_weights(features: Features) -> np.ndarray:

@@ -10,6 +10,7 @@ from sklearn.decomposition import PCA
 
 import distmmf
 from distmmf import PPCA, FactorAnalysis, InputError
+from distmmf.cli.commands.ppca import ppca
 from distmmf.ppca import plan
 from tests.ppca import truth
 from tests.ppca.truth import table, with_gaps
@@ -101,6 +102,38 @@ def test_weights_are_matched_by_their_labels(out):
 def test_bad_weights(weights, given, message):
     with pytest.raises(InputError, match=message):
         PPCA(2, weights=weights).fit(given)
+
+
+@pytest.mark.parametrize("name", ["w.npy", "w.nc", "w.csv"])
+def test_the_command_takes_weights_from_a_file(name, tmp_path, out):
+    cube = xr.DataArray(table(), {"site": list("abcdefghijkl")}, ("time", "site"), "level")
+    weights = xr.DataArray(np.arange(1.0, 13), cube.site.coords, name="weight")
+    cube.to_netcdf(tmp_path / "t.nc")
+    np.save(tmp_path / "w.npy", weights)
+    weights.to_netcdf(tmp_path / "w.nc")
+    weights.to_series()[::-1].to_csv(tmp_path / "w.csv")
+    options = (
+        "-q",
+        3,
+        "--weights",
+        tmp_path / name,
+        "--standardize",
+        "--rotation",
+        "promax",
+        "--scores",
+        tmp_path / "s.npy",
+    )
+    ppca.main(list(map(str, (tmp_path / "t.nc", out, *options))), standalone_mode=False)
+    expected = PPCA(3, weights=weights, standardize=True, rotation="promax").fit(cube)
+    np.testing.assert_allclose(np.load(tmp_path / "s.npy"), expected.project(cube), atol=1e-9)
+
+
+def test_features_without_weight_or_variance_have_no_say_in_a_rotation():
+    more = np.c_[table(), table(seed=1), np.full(300, 0.1)]
+    model = PPCA(3, weights=np.r_[np.ones(12), np.zeros(12), 1], rotation="varimax").fit(more)
+    np.testing.assert_allclose(
+        model.components_[:, :12], PPCA(3, rotation="varimax").fit(table()).components_, atol=1e-5
+    )
 
 
 def test_varimax_finds_the_angle_of_the_simplest_loadings():

@@ -12,6 +12,7 @@ import click
 from distmmf.cli.options import ClusterOptions, cluster_options, json_option, output_options
 from distmmf.cli.session import cluster, report
 from distmmf.cli.source_options import table_options
+from distmmf.errors import InputError
 
 if TYPE_CHECKING:
     from distmmf.sources import Source
@@ -22,6 +23,28 @@ def _number_or_word(text: str) -> int | float | str:
         with suppress(ValueError):
             return number(text)
     return text
+
+
+def _read_weights(path: str) -> Any:
+    """The numbers in a file, with whatever labels or coordinates it gives them."""
+    import numpy as np
+    import pandas
+    import xarray
+
+    from distmmf.sources import open_any
+
+    # Weights often have one dimension only, which makes no table.
+    if path.endswith((".npy", ".nc")):
+        try:
+            return np.load(path) if path.endswith(".npy") else xarray.load_dataarray(path)
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"{path} is no file of one array of weights: {error}") from None
+    source = open_any(path)
+    values = source.read(slice(None), slice(None))
+    if 1 not in values.shape:
+        return values
+    labels = source.row_labels if len(values) > 1 else source.column_labels
+    return values.ravel() if labels is None else pandas.Series(values.ravel(), labels)
 
 
 @click.command()
@@ -93,7 +116,6 @@ def ppca(
     from distmmf.ppca.append import append as append_table
     from distmmf.ppca.fit import fit
     from distmmf.ppca.request import Request
-    from distmmf.ppca.weights import read_weights
     from distmmf.store.folder import open_folder
 
     if append and overwrite:
@@ -103,7 +125,7 @@ def ppca(
     given: dict[str, Any] = solving | {
         "kind": "factor_analysis" if factor_analysis else None,
         "n_components": None if components is None else _number_or_word(components),
-        "weights": weights if weights in (None, "coslat") else read_weights(weights),
+        "weights": weights if weights is None or weights == "coslat" else _read_weights(weights),
     }
     given = {name: value for name, value in given.items() if value is not None}
     request = Request(**given)
