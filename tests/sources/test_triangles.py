@@ -74,6 +74,15 @@ def test_a_bare_triangle_may_lack_its_diagonal(saved, part, delimiter):
     )
 
 
+def test_a_header_with_one_name_more_than_the_rows(saved):
+    path = saved("a,b,c,d\nb,3\nc,5,4\nd,7,6,2\n")
+    with pytest.raises(InputError, match="--diagonal or --no-diagonal"):
+        open_matrix(path)
+    assert whole(open_matrix(path, diagonal=True))[-1].tolist() == [7, 6, 2]
+    source = open_matrix(path, diagonal=False)
+    assert (whole(source)[-1].tolist(), source.row_labels.tolist()) == ([7, 6, 2, 0], list("abcd"))
+
+
 def test_labels_tell_whether_the_diagonal_is_there(saved):
     lower = rows_of(DISTANCES, "lower", NAMES)
     for text, matrix in [
@@ -159,3 +168,9 @@ def test_matrix_market_numbers_are_read_whole(saved, name, banner):
 def test_matrix_market_faults_are_named(saved, rest, message):
     with pytest.raises(InputError, match=message):
         open_matrix(saved("%%MatrixMarket matrix coordinate " + rest, "m.mtx"))
+
+
+@pytest.mark.parametrize("text", ["3\n1 0 0\n0 1 0\n0 0 1\n", "3\na\nb 4\nc 2 7 5\n"])
+def test_a_value_is_never_taken_for_part_of_a_name(saved, text):
+    with pytest.raises(InputError, match=r"line|no numbers"):
+        open_matrix(saved(text))

@@ -45,31 +45,39 @@ def read_triangle(text: DelimitedText, file: InputFile, options: ReadOptions) ->
     options.require_use("triangle", f"{text.name}, which is a triangle")
     rows = _Rows(text, shape)
     values = collect_rows(rows.strips(), text.name)
-    names, header = rows.names, list(shape.header)
-    if not names or (header[1:] == names[:-1] and len(header) > 1):
-        # R prints distances without the first row and the last column, which would be empty.
-        names = header[:1] + names if names else header
-    labels = text_labels(names) if names else ids_beside(file)
     longest = max(shape.first, shape.first + (rows.count - 1) * shape.step)
-    if shape.size:
-        size = shape.size
-    elif labels is not None and (header or not names or len(names) > longest):
-        size = len(labels)
-    else:
-        size = longest + (not _has_diagonal(rows.edge, file, options))
-    is_whole = rows.count == size or (
-        shape.step and rows.count == longest == size - 1 and not shape.has_names
-    )
-    if not (is_whole or header) or size - longest not in (0, 1) or rows.count < longest:
+    size, labels = _size_and_labels(shape, rows, longest, file, options)
+    # Without its diagonal, a triangle has one empty row, which may be left out.
+    if size - longest not in (0, 1) or not longest <= rows.count <= size:
         raise InputError(
             f"{text.name} has {rows.count:,} rows of up to {longest:,} values, for {size:,} samples"
         )
     if labels is not None and len(labels) != size:
-        raise InputError(f"{text.name} has {size:,} rows, but {len(labels):,} labels")
+        raise InputError(f"{text.name} is a triangle of {size:,} samples, but has {len(labels):,} labels")
     if options.diagonal not in (None, size == longest):
         raise InputError(f"{text.name} shows that it has {'a' if size == longest else 'no'} diagonal")
     matrix = from_triangle(values, size, shape.step > 0, size == longest) if shape.step else values
     return matrix.replace(row_labels=labels, column_labels=labels)
+
+
+def _size_and_labels(
+    shape: _Shape, rows: _Rows, longest: int, file: InputFile, options: ReadOptions
+) -> tuple[int, np.ndarray | None]:
+    names, header = rows.names, list(shape.header)
+    if not names:
+        labels = text_labels(header) if header else ids_beside(file)
+        if labels is not None:
+            return shape.size or len(labels), labels
+    elif shape.size or len(names) > longest or header == names:
+        return shape.size or len(names), text_labels(names)
+    elif header and header[1:] == names[:-1]:
+        # R prints distances without the first row and the last column, which would be empty.
+        return len(names) + 1, text_labels(header[:1] + names)
+    size = shape.size or longest + (not _has_diagonal(rows.edge, file, options))
+    # The header's spare word names either the column of names, or the sample whose empty row is left out.
+    if size == len(header) and names in (header[1:], header[:-1]):
+        names = header
+    return size, text_labels(names) if names else None
 
 
 def ids_beside(file: InputFile) -> np.ndarray | None:
@@ -124,27 +132,25 @@ class _Rows:
         """The text of the next row's values, or None if it goes on in the next line. A name may be several words."""
         delimiter, shape = self._text.delimiter, self._shape
         spare = row.count(delimiter) + 1 - self._length
-        words = row.split(delimiter, max(spare, 0) + 1)
-        name, first_value = words[: max(spare, 0)], words[max(spare, 0) :][:1]
-        if spare < shape.has_names or (spare > 1 and any(map(is_label, first_value))):
-            if shape.size:
-                return None
-            raise self._wrong_length(line)
-        # Only PHYLIP's names, of ten characters, may end in a number.
-        numbers = [word for word in name[shape.has_names :] if may_be_number(word)]
-        if (
-            self._length < 0
-            or (name and not shape.has_names)
-            or (numbers and not self._is_short_name(name, numbers))
-        ):
+        *name, values = (row + delimiter).split(delimiter, max(spare, 0))
+        values = values.removesuffix(delimiter)
+        is_short = spare < shape.has_names or is_label(values.partition(delimiter)[0])
+        if is_short and shape.size:
+            return None
+        if self._length < 0 or spare < shape.has_names or not self._is_name(name, values):
             raise self._wrong_length(line)
         self.count += 1
         if name:
             self.names.append(delimiter.join(name).strip(' "'))
-        return delimiter.join(words[spare:])
+        return values
 
-    def _is_short_name(self, name: list[str], numbers: list[str]) -> bool:
-        return bool(self._shape.size) and len(" ".join(name)) <= 10 and "".join(numbers).isdecimal()
+    def _is_name(self, words: list[str], values: str) -> bool:
+        """Spare numbers are values too many, unless they end a name of PHYLIP's, such as "Sample 1"."""
+        if not self._shape.has_names:
+            return not words
+        numbers = "".join(filter(may_be_number, words[1:]))
+        is_phylips = bool(self._shape.size) and len(" ".join(words)) <= 10 and is_label(words[0])
+        return not numbers or (is_phylips and numbers.isdecimal() and ("." in values or not values))
 
     def _numbers(self, rows: dict[int, str]) -> np.ndarray:
         shape = self._shape
@@ -202,7 +208,7 @@ def _phylip_shape(head: list[Row]) -> _Shape | None:
     if not has_names or len(values) < min(size - 1, 5):
         return None
     begins_with_zero = not values[0].strip("0.,")
-    if is_numbered and not (begins_with_zero and len(values) <= size):
+    if is_numbered and not (begins_with_zero and len(values) <= size and len(values) != size - 1):
         return None
     if len(values) >= size or (begins_with_zero and len(values) < size - 1):
         is_upper = len(values) == size == len(next_values) + 1
