@@ -17,7 +17,6 @@ End = Literal["largest", "smallest", "magnitude"]
 
 RESOLUTION = 1e-13
 """The share of the matrix's norm below which a residual is only the rounding of a product."""
-_MOST_BLOCKS = 12
 
 
 class Estimates(NamedTuple):
@@ -81,6 +80,8 @@ class Eigensolver:
     rtol: float = 0.0
     correct: Correction | None = None
     spare: int = 12
+    most_blocks: int = 12
+    """The basis restarts at this size. A smaller one saves memory, and may take more passes."""
 
     @property
     def block(self) -> int:
@@ -90,7 +91,7 @@ class Eigensolver:
     @property
     def nbytes(self) -> int:
         """The memory that it takes: the basis and its images, and a copy of each when it restarts."""
-        return 8 * self.size * (4 * min(self.size, _MOST_BLOCKS * self.block) + 8 * self.block)
+        return 8 * self.size * (4 * min(self.size, self.most_blocks * self.block) + 8 * self.block)
 
     def start(self, seed: int = 0, guess: np.ndarray | None = None) -> Subspace:
         """Begin with the rows of `guess`, and fill the block with random ones."""
@@ -116,8 +117,8 @@ class Eigensolver:
         # What lies within the basis is the matrix's own asymmetry, which no further pass would remove.
         residuals -= (residuals @ basis.T) @ basis
         worst = self._worst(np.linalg.norm(residuals, axis=1), np.abs(wanted) / (norm or 1))
-        if len(basis) >= _MOST_BLOCKS * self.block:
-            kept = mixes[: _MOST_BLOCKS // 2 * self.block]
+        if len(basis) >= self.most_blocks * self.block:
+            kept = mixes[: self.most_blocks // 2 * self.block]
             basis, images, projection = kept @ basis, kept @ images, np.diag(values[: len(kept)])
             best = np.eye(len(best), len(kept))
         trial = basis[:0]
@@ -130,7 +131,7 @@ class Eigensolver:
 
     def _appended(self, rows: np.ndarray, more: np.ndarray) -> np.ndarray:
         """The rows grow in place, as a copy in every pass would cost more than the arithmetic."""
-        room, shape = rows.base, (min(self.size, (_MOST_BLOCKS + 1) * self.block), self.size)
+        room, shape = rows.base, (min(self.size, (self.most_blocks + 1) * self.block), self.size)
         if not isinstance(room, np.ndarray) or room.shape != shape:
             room = np.empty(shape)
             room[: len(rows)] = rows

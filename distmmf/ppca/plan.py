@@ -83,7 +83,10 @@ def plan_table(
     plans = []
     for route in routes:
         reading = plan_reading(source, int(route == "columns"), memory)
-        needed = reading.task_bytes + _working_bytes(route, samples, features, count)
+        if route == "iterative":
+            needed = reading.task_bytes + eigensolver_within(source, features, count, memory).nbytes
+        else:
+            needed = reading.task_bytes + _working_bytes(route, samples, features, count)
         with_gaps = plan_reading(source, 0, memory).task_bytes + _gap_bytes(features, count)
         plans.append(
             TablePlan(samples, features, route, reading.length, reading.rechunk, needed, with_gaps, memory)
@@ -95,6 +98,13 @@ def plan_table(
         f"a task, but {format_bytes(memory)} is available; raise the memory limit"
         + (", or store it in smaller chunks" if "iterative" in routes else ', or use solver "auto"')
     )
+
+
+def eigensolver_within(source: Source, features: int, count: int, memory: int) -> Eigensolver:
+    """The one with the largest basis that fits into a task's memory, or else the smallest."""
+    spare = memory - plan_reading(source, 0, memory).task_bytes
+    solvers = [Eigensolver(features, count, most_blocks=blocks) for blocks in (12, 8, 6, 4)]
+    return next((solver for solver in solvers if solver.nbytes <= spare), solvers[-1])
 
 
 def require_gap_memory(source: Source, count: int, memory: int) -> None:
@@ -115,8 +125,6 @@ def require_root_memory(source: Source, samples: int, memory: int) -> None:
 
 
 def _working_bytes(route: str, samples: int, features: int, count: int) -> int:
-    if route == "iterative":
-        return Eigensolver(features, count).nbytes + 8 * features * 128
     if route == "columns":
         return 8 * (_ROOT_COPIES * samples**2 + 4 * count * features + 2 * BLOCK_BYTES // 4)
     return 8 * features * (_ROOT_COPIES * features + GRAM_TILE_ROWS if samples > features else 4 * samples)

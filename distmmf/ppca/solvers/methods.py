@@ -12,10 +12,10 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
-from distmmf.linalg.eigensolver import RESOLUTION, Eigensolver, Subspace
+from distmmf.linalg.eigensolver import RESOLUTION, Subspace
 from distmmf.ppca.gaussian import GAP_NOISE_FLOOR, Gaussian
 from distmmf.ppca.model import Outcome, Solution, select_active
-from distmmf.ppca.plan import plan_table, require_gap_memory
+from distmmf.ppca.plan import eigensolver_within, plan_table, require_gap_memory
 from distmmf.ppca.pooling import pooled_deviations
 from distmmf.ppca.request import VARIATIONAL, Request
 from distmmf.ppca.solvers import products
@@ -176,7 +176,7 @@ class Solver:
 
     def _iterate(self, count: int, most_passes: int) -> tuple[Spectrum, Subspace]:
         rows, tolerance, factors = self.rows(), self.request.tolerance("lanczos"), self.scaling.factors
-        solver = Eigensolver(self.width, count)
+        solver = eigensolver_within(rows.source, self.width, count, rows.job.runner.memory)
 
         def advance(space: Subspace) -> Subspace:
             shared = (self.active, self.summary.mean, space.trial * factors, self.seen.has_gaps)

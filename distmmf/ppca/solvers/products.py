@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distmmf.sources.moments import tiles
+from distmmf.sources.protocol import spans
+
+_TILE = (128, 512)
 
 
 class Product(NamedTuple):
@@ -16,12 +18,20 @@ def multiply(rows: np.ndarray, mean: np.ndarray, vectors: np.ndarray, has_gaps: 
     if not isinstance(rows, np.ndarray):
         along = rows @ vectors.T - vectors @ mean
         return Product((rows.T @ along).T - np.outer(along.sum(axis=0), mean))
-    product = np.zeros_like(vectors)
-    parts = tiles(rows.shape, least=128)
-    work = np.empty((parts[0].stop, rows.shape[1]))
-    for part in parts:
-        centred = np.subtract(rows[part], mean, out=work[: part.stop - part.start])
+    product, work = np.zeros_like(vectors), np.empty(_TILE)
+
+    def centred(band: slice, columns: slice) -> np.ndarray:
+        tile = work[: band.stop - band.start, : columns.stop - columns.start]
+        tile[:] = rows[band, columns]
+        tile -= mean[columns]
         if has_gaps:
-            np.copyto(centred, 0, where=np.isnan(centred))
-        product += (vectors @ centred.T) @ centred
+            np.copyto(tile, 0, where=np.isnan(tile))
+        return tile
+
+    # Centring a tile twice in the cache is quicker than writing whole rows out and reading them back.
+    parts = spans(rows.shape[1], _TILE[1])
+    for band in spans(len(rows), _TILE[0]):
+        along = sum(vectors[:, columns] @ centred(band, columns).T for columns in parts)
+        for columns in parts:
+            product[:, columns] += along @ centred(band, columns)
     return Product(product)
