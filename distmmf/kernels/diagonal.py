@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distmmf.kernels.apply.rotate import apply_levels, tuple_size
-from distmmf.kernels.jit import kernel, strict_kernel
+from distmmf.kernels.jit import inner_kernel, kernel, strict_kernel
+from distmmf.kernels.lanes import load, multiply_add, store, zeros
 
 COLUMNS = 16
 """So many columns of `Q` are formed at once."""
@@ -38,7 +38,8 @@ class Work(NamedTuple):
     """(m, 16) columns of `Q`; zero between calls."""
     is_due: np.ndarray
     """A byte for each level, in whole words; zero between calls."""
-    rotation: np.ndarray
+    before: np.ndarray
+    """(order, 16): a tuple's rows of `basis`."""
     places: np.ndarray
     """(2, any): the levels of some entries of `Q`, and the places in `R` of their partners."""
     entries: np.ndarray
@@ -71,13 +72,7 @@ def add_diagonal(
                 if not is_due[level]:
                     continue
                 is_due[level], wavelet = 0, tuples[level, 0]
-                apply_levels(
-                    basis,
-                    tuples[level : level + 1],
-                    rotations[level : level + 1],
-                    np.bool_(False),
-                    work.rotation,
-                )
+                _rotate_basis(tuples[level], rotations[level], work)
                 for j in range(count):
                     work.places[0, held], work.places[1, held] = (
                         level,
@@ -91,7 +86,23 @@ def add_diagonal(
     _add_held(rotated, work, held, diagonal)
 
 
-@strict_kernel
+@inner_kernel
+def _rotate_basis(members: np.ndarray, rotation: np.ndarray, work: Work) -> None:
+    size, half = 0, COLUMNS // 2
+    while size < len(members) and members[size] >= 0:
+        for j in range(0, COLUMNS, half):
+            store(work.before, size * COLUMNS + j, half, load(work.basis, members[size] * COLUMNS + j, half))
+        size += 1
+    for a in range(size):
+        left = right = zeros(work.basis)
+        for b in range(size):
+            left = multiply_add(rotation[a, b], load(work.before, b * COLUMNS, half), left)
+            right = multiply_add(rotation[a, b], load(work.before, b * COLUMNS + half, half), right)
+        store(work.basis, members[a] * COLUMNS, half, left)
+        store(work.basis, members[a] * COLUMNS + half, half, right)
+
+
+@inner_kernel
 def _add_held(rotated: np.ndarray, work: Work, held: int, diagonal: np.ndarray) -> int:
     """Each partner is a miss of the cache. In a loop of their own, many are fetched at once."""
     for i in range(held):
@@ -101,10 +112,12 @@ def _add_held(rotated: np.ndarray, work: Work, held: int, diagonal: np.ndarray) 
     return 0
 
 
-@strict_kernel
+@inner_kernel
 def _pass_on(tuples: np.ndarray, level: int, paths: Paths, basis: np.ndarray, is_due: np.ndarray) -> None:
     """Mark the levels that take this one's rows next, and clear the rows that no level takes."""
-    for member in range(tuple_size(tuples, level)):
+    for member in range(tuples.shape[1]):
+        if tuples[level, member] < 0:
+            break
         following = paths.next_level[level, member]
         if following < len(tuples):
             is_due[following] = 1

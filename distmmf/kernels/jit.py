@@ -35,8 +35,28 @@ def strict_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def inner_kernel(function: Function) -> Function:
+    """A strict kernel that only other kernels may call. Without an entry for Python it compiles much sooner."""
+    return cast(Function, _dispatcher(function, _nrt=False, no_cpython_wrapper=True))
+
+
+def inlined(function: Function) -> Function:
+    """A large part of one strict kernel. On its own, it would be optimized again with each caller above it."""
+    return cast(Function, _dispatcher(function, inline="always"))
+
+
+def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    # Numba would compile a callee once more for each constant that it is given.
+    typed = compiled.get_call_template
+    compiled.get_call_template = lambda kinds, keywords: typed(
+        tuple(map(numba.types.unliteral, kinds)), keywords
+    )
+    return compiled
+
+
 def _compile(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = _dispatcher(function, **options)
     # In a read-only container there is no cache, and each process compiles for itself.
     if (root := _cache_root()) is not None:
         folder = root / _stamp(function.__globals__["__file__"], _callee_files(function))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from distmmf.kernels.jit import strict_kernel
+from distmmf.kernels.jit import inner_kernel
 
 
-@strict_kernel
+@inner_kernel
 def keep_strongest(neighbours: np.ndarray, strengths: np.ndarray, row: int, strength: float) -> float:
     """Insert into a descending list in place of its weakest, and return the new weakest."""
     place = len(strengths) - 1

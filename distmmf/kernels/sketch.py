@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distmmf.kernels.jit import strict_kernel
+from distmmf.kernels.jit import inner_kernel, strict_kernel
 from distmmf.kernels.lanes import lane_count, load, maximum, multiply_add, store, zeros
 from distmmf.kernels.links import keep_strongest
 
@@ -64,7 +64,7 @@ def add_tile(
         _keep_links(tile, top, left, start, count, work, totals)
 
 
-@strict_kernel
+@inner_kernel
 def _scatter_band(
     tile: np.ndarray,
     first: int,
@@ -89,7 +89,7 @@ def _scatter_band(
             store(buckets, p4 + j, lanes, multiply_add(w4, x, load(buckets, p4 + j, lanes)))
 
 
-@strict_kernel
+@inner_kernel
 def _sum_band(
     tile: np.ndarray, first: int, last: int, start: int, count: int, probes: np.ndarray, work: np.ndarray
 ) -> None:
@@ -110,7 +110,7 @@ def _sum_band(
         store(work, (PEAKS + first // BAND) * stride + j, lanes, peak)
 
 
-@strict_kernel
+@inner_kernel
 def _keep_links(
     tile: np.ndarray, top: int, left: int, start: int, count: int, work: np.ndarray, totals: Totals
 ) -> None:

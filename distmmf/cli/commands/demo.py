@@ -22,8 +22,10 @@ def demo(size: int, options: ClusterOptions, as_json: bool) -> None:
 
     import distmmf
     from distmmf.gallery import spatial_kernel
+    from distmmf.mmf.engine.compiling import compile_search_ahead
     from distmmf.sources.protocol import spans
 
+    compile_search_ahead()
     kernel = spatial_kernel(size)
     options = options if options.scheduler else replace(options, workers=options.workers or 2)
     with TemporaryDirectory(dir=options.scratch) as folder, cluster(options, kernel.nbytes) as running:

@@ -2,8 +2,14 @@
 
 import numpy as np
 
-from distmmf.kernels.apply.rotate import apply_levels, rotation_scratch, tuple_size
-from distmmf.kernels.jit import kernel, strict_kernel
+from distmmf.kernels.apply.rotate import (
+    _apply_any_order,
+    _apply_quadruples,
+    read_only,
+    rotation_scratch,
+    tuple_size,
+)
+from distmmf.kernels.jit import inner_kernel, strict_kernel
 from distmmf.kernels.lanes import lane_count, load, multiply_add, store, sum_lanes, zeros
 
 
@@ -43,18 +49,32 @@ def subtract_scaled(pair: np.ndarray, rows: np.ndarray, diagonal: np.ndarray) ->
             store(pair, y + j, room, multiply_add(factor, load(pair, y + j, room), load(pair, x + j, room)))
 
 
-@kernel
 def add_level_products(
     pair: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, products: np.ndarray
 ) -> None:
     """Undo the levels on `pair = [X Y]`; just before each is undone, add `X[t] Y[t]ᵀ` to `products[level]`."""
-    scratch = rotation_scratch(pair, tuples)
-    for level in range(len(tuples) - 1, -1, -1):
-        _add_products(pair, tuples, level, products)
-        apply_levels(pair, tuples[level : level + 1], rotations[level : level + 1], np.bool_(True), scratch)
+    scratch = rotation_scratch(pair, tuples) if tuples.shape[1] > 4 else None
+    _undo_levels(pair, read_only(tuples), read_only(rotations), products, scratch)
 
 
 @strict_kernel
+def _undo_levels(
+    pair: np.ndarray,
+    tuples: np.ndarray,
+    rotations: np.ndarray,
+    products: np.ndarray,
+    scratch: np.ndarray | None,
+) -> None:
+    for level in range(len(tuples) - 1, -1, -1):
+        _add_products(pair, tuples, level, products)
+        # Numba compiles only the side of this test that applies.
+        if scratch is None:
+            _apply_quadruples(pair, tuples[level : level + 1], rotations[level : level + 1], True)
+        else:
+            _apply_any_order(pair, tuples[level : level + 1], rotations[level : level + 1], True, scratch)
+
+
+@inner_kernel
 def _add_products(pair: np.ndarray, tuples: np.ndarray, level: int, products: np.ndarray) -> None:
     size, width = tuple_size(tuples, level), pair.shape[1] // 2
     for a in range(0, size, 2):

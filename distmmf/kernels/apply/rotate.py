@@ -8,20 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from distmmf.kernels.jit import kernel, strict_kernel
+from distmmf.kernels.jit import inner_kernel, kernel, strict_kernel
 from distmmf.kernels.lanes import lane_count, load, multiply_add, store, zeros
 
 
-@kernel
 def rotate_rows(x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray) -> None:
     """`x ← Q x` for a C-contiguous (m, n) array."""
-    apply_levels(x, tuples, rotations, np.bool_(False), rotation_scratch(x, tuples))
+    _apply(x, tuples, rotations, False)
 
 
-@kernel
 def unrotate_rows(x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray) -> None:
     """`x ← Qᵀ x` for a C-contiguous (m, n) array."""
-    apply_levels(x, tuples, rotations, np.bool_(True), rotation_scratch(x, tuples))
+    _apply(x, tuples, rotations, True)
+
+
+def _apply(x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, inverse: bool) -> None:
+    """`apply_levels` from Python. It compiles only this order's kernel."""
+    order, tuples, rotations = tuples.shape[1], read_only(tuples), read_only(rotations)
+    if order == 2:
+        _apply_pairs(x, tuples, rotations, inverse)
+    elif order <= 4:
+        _apply_quadruples(x, tuples, rotations, inverse)
+    else:
+        _apply_any_order(x, tuples, rotations, inverse, rotation_scratch(x, tuples))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view that cannot be written. A result's arrays are such, and Numba would compile anew for others."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def rotate_both_sides(matrix: np.ndarray, tuples: np.ndarray, rotations: np.ndarray) -> np.ndarray:
@@ -33,7 +49,7 @@ def rotate_both_sides(matrix: np.ndarray, tuples: np.ndarray, rotations: np.ndar
     return rotated
 
 
-@strict_kernel
+@inner_kernel
 def tuple_size(tuples: np.ndarray, level: int) -> int:
     """The members of a level's tuple, less its padding."""
     size = tuples.shape[1]
@@ -48,7 +64,7 @@ def rotation_scratch(x: np.ndarray, tuples: np.ndarray) -> np.ndarray:
     return np.empty(2 * tuples.shape[1] * lane_count(x), x.dtype)
 
 
-@strict_kernel
+@inner_kernel
 def apply_levels(
     x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, inverse: Any, scratch: np.ndarray
 ) -> None:
@@ -83,18 +99,18 @@ def _apply_pairs(x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, inver
             store(x, t0 * width + j, width - j, multiply_add(o00, x0, multiply_add(o01, x1, zero)))
 
 
-@strict_kernel
+@inner_kernel
 def _combine_lanes(o: Any, rows: Any, zero: Any) -> Any:
     total = multiply_add(o[1], rows[1], multiply_add(o[0], rows[0], zero))
     return multiply_add(o[3], rows[3], multiply_add(o[2], rows[2], total))
 
 
-@strict_kernel
+@inner_kernel
 def _combine_numbers(o: Any, rows: Any) -> float:
     return o[0] * rows[0] + o[1] * rows[1] + o[2] * rows[2] + o[3] * rows[3]
 
 
-@strict_kernel
+@inner_kernel
 def _four_coefficients(rotations: np.ndarray, start: int, stride: int, size: int) -> Any:
     entries, zero = rotations.flat, rotations.dtype.type(0)
     return (
@@ -177,7 +193,7 @@ def _apply_any_order(
                 _store_two(x, tuples[level, a3] * width + j, left, p3, q3)
 
 
-@strict_kernel
+@inner_kernel
 def _store_two(x: np.ndarray, position: int, room: int, first: Any, second: Any) -> None:
     lanes = lane_count(x)
     store(x, position, room, first)

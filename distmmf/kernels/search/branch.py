@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distmmf.kernels.jit import strict_kernel
+from distmmf.kernels.jit import inner_kernel
 from distmmf.kernels.lanes import load, multiply_add, store, zeros
 from distmmf.kernels.memory import aligned_zeros
 
@@ -44,7 +44,7 @@ def new_branch(block: np.ndarray, gram: np.ndarray, is_sketched: bool) -> Branch
     )
 
 
-@strict_kernel
+@inner_kernel
 def rotate_branch(
     branch: Branch, active: int, slots: np.ndarray, size: int, rotation: np.ndarray, work: np.ndarray
 ) -> None:
@@ -56,7 +56,7 @@ def rotate_branch(
         branch.diagonals[1, slots[a]] = branch.gram[slots[a], slots[a]]
 
 
-@strict_kernel
+@inner_kernel
 def _rotate_symmetric(
     matrix: np.ndarray, active: int, slots: np.ndarray, size: int, rotation: np.ndarray, work: np.ndarray
 ) -> None:
@@ -83,7 +83,7 @@ def _rotate_symmetric(
             matrix[j, column] = work[a, j]
 
 
-@strict_kernel
+@inner_kernel
 def retire(branch: Branch, active: int, slot: int, column: np.ndarray) -> float:
     """Take a row out of `A` and its column out of `G`; return the squares of its entries beside the diagonal."""
     block, gram, last = branch.block, branch.gram, active - 1

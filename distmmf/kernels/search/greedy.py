@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distmmf.kernels.jit import strict_kernel
+from distmmf.kernels.jit import inlined, inner_kernel, strict_kernel
 from distmmf.kernels.search.branch import Branch, new_branch, retire, rotate_branch
 from distmmf.kernels.search.lazy_queue import Queue, new_queue, take_best
 from distmmf.kernels.search.linalg import smallest_rotation, turn_rows
@@ -139,7 +139,7 @@ def _search(
     return most
 
 
-@strict_kernel
+@inner_kernel
 def _lead_with_largest(slots: np.ndarray, wavelet: np.ndarray, size: int) -> None:
     """Retire the row that the wavelet most resembles, so that the others turn least."""
     for a in range(1, size):
@@ -148,7 +148,7 @@ def _lead_with_largest(slots: np.ndarray, wavelet: np.ndarray, size: int) -> Non
             wavelet[0], wavelet[a] = wavelet[a], wavelet[0]
 
 
-@strict_kernel
+@inlined
 def _merge_siblings(
     branch: Branch, active: int, trial: Trial, size: int, levels: Levels, pair: np.ndarray
 ) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distmmf.kernels.apply.rotate import rotate_rows, tuple_size
+from distmmf.kernels.apply.rotate import apply_levels, rotation_scratch, tuple_size
 from distmmf.kernels.jit import kernel
 from distmmf.kernels.search.candidates import best_candidate, settle
 
@@ -13,7 +13,8 @@ def apply_level(
 ) -> tuple[float, float]:
     """Rotate both sides and retire the wavelet; return its diagonal entry and the level's squared error."""
     size, members = tuple_size(tuples, level), tuples[level]
-    rotate_rows(matrix, tuples[level : level + 1], rotations[level : level + 1])
+    scratch = rotation_scratch(matrix, tuples)
+    apply_levels(matrix, tuples[level : level + 1], rotations[level : level + 1], False, scratch)
     before = np.empty(size)
     for a in range(size):
         for b in range(size):

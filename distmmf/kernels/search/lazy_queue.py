@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distmmf.kernels.jit import strict_kernel
+from distmmf.kernels.jit import inlined, inner_kernel
 from distmmf.kernels.search.branch import Branch
 from distmmf.kernels.search.partners import (
     SLOT_BITS,
@@ -59,7 +59,7 @@ def new_queue(size: int, order: int, support: int, standing: np.ndarray, protect
     )
 
 
-@strict_kernel
+@inlined
 def take_best(
     branch: Branch, active: int, tuples: np.ndarray, queue: Queue, trial: Trial, level: int
 ) -> tuple[int, float]:
@@ -80,14 +80,14 @@ def take_best(
     return row, fit_wavelet(branch, trial, _seat_candidate(branch, queue, row, trial))[0]
 
 
-@strict_kernel
+@inner_kernel
 def _seat_candidate(branch: Branch, queue: Queue, row: int, trial: Trial) -> int:
     for a in range(queue.sizes[row]):
         trial.slots[a], trial.wavelet[a] = branch.slot[queue.members[row, a]], queue.wavelets[row, a]
     return queue.sizes[row]
 
 
-@strict_kernel
+@inlined
 def _next_row(branch: Branch, active: int, tuples: np.ndarray, queue: Queue, trial: Trial, level: int) -> int:
     """The row with the best candidate, renewing stale ones as they come to the front."""
     while True:
@@ -107,7 +107,7 @@ def _next_row(branch: Branch, active: int, tuples: np.ndarray, queue: Queue, tri
             return row
 
 
-@strict_kernel
+@inlined
 def _renew(branch: Branch, active: int, tuples: np.ndarray, queue: Queue, trial: Trial, slot: int) -> None:
     """Find the best candidate of the row in `slot`: short scouts for `λ`, a full search, then the standing tuple."""
     row, order, support = branch.row[slot], queue.standing.shape[1], len(trial.slots)
@@ -136,7 +136,7 @@ def _renew(branch: Branch, active: int, tuples: np.ndarray, queue: Queue, trial:
             _enqueue(branch, queue, trial, size, error, True)
 
 
-@strict_kernel
+@inner_kernel
 def _enqueue(branch: Branch, queue: Queue, trial: Trial, size: int, error: float, is_standing: bool) -> None:
     row = branch.row[trial.slots[0]]
     queue.errors[trial.slots[0]], queue.sizes[row], queue.is_standing[row] = error, size, is_standing
@@ -144,7 +144,7 @@ def _enqueue(branch: Branch, queue: Queue, trial: Trial, size: int, error: float
         queue.members[row, a], queue.wavelets[row, a] = branch.row[trial.slots[a]], trial.wavelet[a]
 
 
-@strict_kernel
+@inner_kernel
 def _seat_standing(branch: Branch, members: np.ndarray, slots: np.ndarray) -> int:
     """Put a standing tuple's slots in `slots`; return their number, or 0 if it has been knocked out."""
     size = 0

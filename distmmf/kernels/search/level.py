@@ -5,13 +5,13 @@ With `v` the wavelet's row of the rotation, the level adds `2(vᵀGv − (vᵀAv
 
 import numpy as np
 
-from distmmf.kernels.jit import strict_kernel
+from distmmf.kernels.jit import inner_kernel
 
 POLISH_STEPS = 12
 POLISH_GAIN = 0.995
 
 
-@strict_kernel
+@inner_kernel
 def _quadratic_form(matrix: np.ndarray, vector: np.ndarray, size: int) -> float:
     total = 0.0
     for a in range(size):
@@ -20,14 +20,14 @@ def _quadratic_form(matrix: np.ndarray, vector: np.ndarray, size: int) -> float:
     return total
 
 
-@strict_kernel
+@inner_kernel
 def level_error(block: np.ndarray, gram: np.ndarray, wavelet: np.ndarray, size: int) -> float:
     """The squared error of retiring `wavelet[:size]`, given the tuple's `A` and `G` in the leading corners."""
     diagonal = _quadratic_form(block, wavelet, size)
     return 2 * max(_quadratic_form(gram, wavelet, size) - diagonal * diagonal, 0.0)
 
 
-@strict_kernel
+@inner_kernel
 def polish_wavelet(
     block: np.ndarray, gram: np.ndarray, wavelet: np.ndarray, size: int, work: np.ndarray
 ) -> float:
@@ -56,7 +56,7 @@ def polish_wavelet(
     return error
 
 
-@strict_kernel
+@inner_kernel
 def _factor_shifted(block: np.ndarray, gram: np.ndarray, shift: float, size: int, factor: np.ndarray) -> None:
     """Cholesky factor of `G − 2λA + λ²I`, with inverted pivots. Duplicate rows make it singular: hence the floor."""
     floor = 1e-300
@@ -73,7 +73,7 @@ def _factor_shifted(block: np.ndarray, gram: np.ndarray, shift: float, size: int
                 factor[a, a] = 1 / np.sqrt(max(value + shift * shift, floor))
 
 
-@strict_kernel
+@inner_kernel
 def _solve_and_normalize(factor: np.ndarray, size: int, vector: np.ndarray) -> None:
     for a in range(size):
         value = vector[a]

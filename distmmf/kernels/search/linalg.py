@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from distmmf.kernels.jit import strict_kernel
+from distmmf.kernels.jit import inner_kernel
 
 
-@strict_kernel
+@inner_kernel
 def smallest_rotation(wavelet: np.ndarray, size: int, rotation: np.ndarray) -> None:
     """Fill `rotation[:size, :size]` with the rotation nearest to I whose first row is ±`wavelet` (a unit vector)."""
     sign = 1.0 if wavelet[0] >= 0 else -1.0
@@ -18,7 +18,7 @@ def smallest_rotation(wavelet: np.ndarray, size: int, rotation: np.ndarray) -> N
             rotation[a, b] = (a == b) - wavelet[a] * wavelet[b] / (1 + cosine)
 
 
-@strict_kernel
+@inner_kernel
 def turn_rows(matrix: np.ndarray, first: int, second: int, size: int, tangent: float) -> None:
     """Rotate the leading `size` entries of two rows, the first towards the second."""
     cosine = 1 / np.hypot(1.0, tangent)

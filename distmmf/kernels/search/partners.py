@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distmmf.kernels.jit import strict_kernel
+from distmmf.kernels.jit import inner_kernel
 from distmmf.kernels.lanes import load, multiply_add, store, zeros
 from distmmf.kernels.memory import aligned_zeros
 from distmmf.kernels.search.branch import LANES, Branch, padded_width
@@ -40,7 +40,7 @@ def new_trial(size: int, support: int) -> Trial:
     )
 
 
-@strict_kernel
+@inner_kernel
 def select_partners(
     branch: Branch,
     active: int,
@@ -83,7 +83,7 @@ def select_partners(
     return size
 
 
-@strict_kernel
+@inner_kernel
 def select_twin(branch: Branch, active: int, trial: Trial) -> bool:
     """Whether another row is a multiple of `trial.slots[0]`; if so, the trial becomes that pair.
 
@@ -105,7 +105,7 @@ def select_twin(branch: Branch, active: int, trial: Trial) -> bool:
     return True
 
 
-@strict_kernel
+@inner_kernel
 def _eliminate(
     branch: Branch,
     active: int,
@@ -131,19 +131,19 @@ def _eliminate(
         store(pivots, j, LANES, multiply_add(negated, row, load(pivots, j, LANES)))
 
 
-@strict_kernel
+@inner_kernel
 def _gain(residual: float, pivot: float, squares: float) -> float:
     """How far a partner lowers `vᵀMv`; nothing if only rounding is left of it."""
     return residual * residual / pivot if pivot > 1e-13 * abs(squares) + 1e-290 else 0.0
 
 
-@strict_kernel
+@inner_kernel
 def ranked(value: float, slot: int) -> int:
     """Floats from zero up sort like their bits. With the slot in the lowest ones, a vectorized max is an argmax."""
     return (np.float64(value).view(np.int64) & ~SLOT_BITS) | slot  # type: ignore[return-value]
 
 
-@strict_kernel
+@inner_kernel
 def _best_partner(residual: np.ndarray, pivots: np.ndarray, squares: np.ndarray, active: int) -> int:
     best = 0
     for j in range(active):
@@ -151,7 +151,7 @@ def _best_partner(residual: np.ndarray, pivots: np.ndarray, squares: np.ndarray,
     return best & SLOT_BITS
 
 
-@strict_kernel
+@inner_kernel
 def _best_sibling(branch: Branch, tuples: np.ndarray, trial: Trial, size: int) -> int:
     best, best_gain = -1, 0.0
     for a in range(size):
@@ -167,7 +167,7 @@ def _best_sibling(branch: Branch, tuples: np.ndarray, trial: Trial, size: int) -
     return best
 
 
-@strict_kernel
+@inner_kernel
 def _has_sibling(last_level: np.ndarray, slots: np.ndarray, size: int, slot: int) -> bool:
     found = False
     for a in range(size):
@@ -175,7 +175,7 @@ def _has_sibling(last_level: np.ndarray, slots: np.ndarray, size: int, slot: int
     return found
 
 
-@strict_kernel
+@inner_kernel
 def _regress(factor: np.ndarray, slots: np.ndarray, size: int, wavelet: np.ndarray) -> None:
     """The unit vector along (1, −β), with β the coefficients of the first row on its partners."""
     wavelet[0] = squares = 1.0
@@ -190,7 +190,7 @@ def _regress(factor: np.ndarray, slots: np.ndarray, size: int, wavelet: np.ndarr
         wavelet[a] *= scale
 
 
-@strict_kernel
+@inner_kernel
 def fit_wavelet(branch: Branch, trial: Trial, size: int) -> tuple[float, float]:
     """Polish the trial's wavelet on its support; return its error and its `λ = vᵀAv`."""
     slots, wavelet, block, gram = trial.slots, trial.wavelet, trial.small[0], trial.small[1]
