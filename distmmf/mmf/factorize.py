@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from distmmf.jobs.job import Job, run_job
 from distmmf.mmf.engine.block import factorize_block
+from distmmf.mmf.engine.compiling import compile_ahead
 from distmmf.mmf.engine.insertion import insert_rows
 from distmmf.mmf.engine.intake import take_in
 from distmmf.mmf.engine.options import DEFAULT_ORDER, Options
@@ -15,6 +17,7 @@ from distmmf.mmf.engine.plan import Plan, most_scratch, plan_matrix
 from distmmf.mmf.record import keeping, search_figures, with_probes, with_record
 from distmmf.mmf.refinement import refine, require_room_to_refine
 from distmmf.mmf.result.factorization import Factorization
+from distmmf.runtime import format_bytes
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source, check_absent_chunks, open_matrix
 from distmmf.sources.symmetry import mending_of
@@ -23,6 +26,10 @@ from distmmf.store.folder import Location
 
 if TYPE_CHECKING:
     from distributed import Client
+
+POOR_ERROR = 0.5
+
+logger = logging.getLogger("distmmf")
 
 
 def factorize(
@@ -107,7 +114,21 @@ def factorize(
         overwrite=overwrite,
         max_error=max_error,
     )
-    return Factorization.from_contents(contents)
+    result = Factorization.from_contents(contents)
+    _point_to_compress(result, matrix)
+    return result
+
+
+def _point_to_compress(f: Factorization, matrix: Source) -> None:
+    """A plain MMF keeps only a diagonal and a core, which does not suit every matrix."""
+    size = 8 * f.stored_numbers
+    if f.relative_error > POOR_ERROR:
+        flaw = f"A plain MMF leaves a relative error of {f.relative_error:.2g} in {matrix.name}"
+    elif size > matrix.nbytes:
+        flaw = f"The MMF takes {format_bytes(size)}, more than the {format_bytes(matrix.nbytes)} of {matrix.name}"
+    else:
+        return
+    logger.warning("%s. For a small and accurate operator, use `distmmf compress` (distmmf.compress).", flaw)
 
 
 def plan_factorization(matrix: Source, options: Options, memory: int) -> Plan:
@@ -123,6 +144,7 @@ def factorize_source(
     """Factorize an opened matrix within a running job, which may have prepared it already."""
     job.require_scratch(plan_factorization(matrix, options, job.runner.memory).scratch_bytes)
     absent, marks = check_absent_chunks(matrix), matrix.marks()
+    compile_ahead(job, matrix.shape[0], options.order)
     with single_threaded_blas():
         intake = take_in(prepared or matrix.prepare(job), job, options)
         rule = factorize_block(intake.block, intake.block_rows, job, options.order)

@@ -23,6 +23,8 @@ def test_factorize_on_worker_processes_then_insert(tmp_path, run_cli):
 def test_plan_for_a_shape_alone(run_cli):
     plan = json.loads(run_cli("plan", "--shape", "1,000,000", "--workers", 200, "--json").stdout)
     assert (plan["matrix_bytes"], plan["passes"]) == (4 * 10**12, 2)
+    assert plan["scratch_bytes"] < 16_000 * 10**6
+    assert plan["scratch_requests"] < plan["chunk_reads"] / plan["passes"] / 10
     assert plan["worker_bytes"] < plan["memory_limit"]
     assert (
         "raise the memory limit" in run_cli("plan", "--shape", 10**6, "--memory-limit", "1GB", code=3).stderr

@@ -136,3 +136,14 @@ def test_a_thin_factor_gives_what_the_stored_matrix_gives(client):
     assert_valid(f, np.corrcoef(table.T))
     assert f.relative_error == pytest.approx(distmmf.factorize(np.corrcoef(table.T)).relative_error, rel=0.02)
     assert_same_graph(distmmf.factorize(distmmf.correlation(table), client=client), f)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "flaw"),
+    [(indefinite(200), "relative error of 0."), (kernel(12), "more than the 1.2 kB"), (kernel(200), None)],
+)
+def test_a_poor_result_points_to_compress(matrix, flaw, caplog):
+    distmmf.factorize(matrix)
+    assert [flaw in message for message in caplog.messages if "distmmf compress" in message] == [True] * bool(
+        flaw
+    )

@@ -26,6 +26,8 @@ from distmmf.sources import Source
 
 CAUTION = 0.9
 """The share of the remaining tolerance that a stage plans to use, as its errors are estimates."""
+SKETCH_CAUTION = 0.9
+"""The same for all stages that are found from the sketch. Overdoing it would cost another measuring pass."""
 WORTHWHILE_SHARE = 0.02
 """Under a tolerance, stages end once one retires less of the rows than this."""
 
@@ -95,7 +97,7 @@ class _Insertion:
         """Take the fine levels from the sketch. One pass then makes them exact, and gives the survivors' matrix."""
         earlier, rows, size = self.levels, self.rows, max(least_size, MEASURED_SIZE)
         allowed = budget - self.spent
-        planned = self.spent + CAUTION * allowed
+        planned = self.spent + SKETCH_CAUTION * allowed
         while len(self.rows) > size and self._run_stage(size, planned):
             pass
         while len(self.rows) > (fitting := max(size, self.largest_core)):
@@ -120,7 +122,7 @@ class _Insertion:
         place = np.searchsorted(exact.rows, number[self.rows])
         self.rule = replace(self.rule, standing=renumbered(self.rule.standing, place))
         self.levels, self.rows = Levels.joined([earlier, found.renumbered(rows)]), rows[exact.rows]
-        self.active = HeldMatrix(exact.block, self.options.seed)
+        self.active = HeldMatrix(exact.block.astype(source.dtype), self.options.seed)
         if exact.squared_error > allowed:
             raise self._too_large("more rows than memory holds, which is")
 

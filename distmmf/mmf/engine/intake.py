@@ -15,7 +15,7 @@ from distmmf.jobs.scratch import DamagedScratchError
 from distmmf.mmf.engine.active import Active
 from distmmf.mmf.engine.dense import read_dense
 from distmmf.mmf.engine.options import Options
-from distmmf.mmf.engine.plan import Plan, nonzeros_if_sparse, plan_matrix
+from distmmf.mmf.engine.plan import nonzeros_if_sparse, plan_matrix, sparse_panel_bytes
 from distmmf.mmf.engine.scaling import safe_exponent, scaled
 from distmmf.mmf.engine.sketch import Sketch, sketch_matrix
 from distmmf.mmf.engine.sketched import SketchedMatrix
@@ -85,11 +85,9 @@ def _read_sparse(
     source: Source, job: Job, options: Options, exponent: int, sample: np.ndarray
 ) -> tuple[Active, list[Arrays]]:
     size, nonzeros = source.shape[0], nonzeros_if_sparse(source) or 0
-    panel_bytes = _first_plan(source, job, options).panel_bytes
-    runs, readable = (
-        spans(size, -(-size // task_count(size, nonzeros, options.order, panel_bytes))),
-        scaled(source, exponent),
-    )
+    panel_bytes = sparse_panel_bytes(size, options, _first_memory(source, job, options))
+    runs = spans(size, -(-size // task_count(size, nonzeros, options.order, panel_bytes)))
+    readable = scaled(source, exponent)
     parts = job.step("survey", "Surveying", _survey_run, runs, readable, sample, options.seed)
     require_finite(source, parts)
     strips = _SourceStrips(readable, size, [(run.start, run.stop) for run in runs])
@@ -100,10 +98,9 @@ def _survey_run(run: slice, source: Source, sample: np.ndarray, seed: int) -> Ar
     return sum_sparse_rows(source.read_sparse(run), run, sample, seed)
 
 
-def _first_plan(source: Source, job: Job, options: Options) -> Plan:
-    """The plan that the job began with, as the sparse route's checkpoints are cut to it, unless it no longer fits."""
+def _first_memory(source: Source, job: Job, options: Options) -> int:
+    """The memory that the job began with, as the sparse route's checkpoints are cut to it, unless it no longer fits."""
     memory = int(job.checkpoint("memory", lambda: {"bytes": np.array(job.runner.memory)})["bytes"])
-    plan = plan_matrix(source, options, memory)
-    if plan.task_bytes > 1.1 * job.runner.memory:
+    if plan_matrix(source, options, memory).task_bytes > 1.1 * job.runner.memory:
         raise DamagedScratchError("the checkpoints were made for workers with more memory")
-    return plan
+    return memory

@@ -16,7 +16,7 @@ import numpy as np
 from distmmf.jobs.job import Arrays, Job
 from distmmf.jobs.scratch import Scratch
 from distmmf.jobs.shuffle import receive_parts, send_parts
-from distmmf.kernels.apply.rotate import rotate_rows, rotation_scratch
+from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.kernels.diagonal import COLUMNS, Paths, Work, add_diagonal, paths_of, squares_of_rows
 from distmmf.mmf.engine.rows import take_rows, transposed
 from distmmf.mmf.engine.scaling import scaled
@@ -91,7 +91,9 @@ def measure(
         and hook is None
     ):
         return _measure_factor(factor, levels, job)
-    panels = open_panels(scaled(source, exponent), job, panel_budget(job.runner.memory))
+    panels = open_panels(
+        scaled(source, exponent), job, panel_bytes(source, tuples.shape[1], job.runner.memory)
+    )
     folder, runs = job.new_folder("measure"), spans(len(levels.rows), ACROSS_WIDTH)
     files = [f"{folder}/{start}-{stop}" for start, stop in panels.bounds]
     shared = panels, levels, paths_of(levels.tuples, size), job.scratch, hook
@@ -108,6 +110,18 @@ def measure(
     )
     block = np.hstack([part["block"] for part in columns], dtype=np.float64)
     return Measurement(diagonal["diagonal"], levels.rows, (block + block.T) / 2, float(error), parts)
+
+
+def held_bytes(size: int, order: int) -> int:
+    """What a task holds beside its panel: the levels in both precisions, their paths, and 16 columns of `Q`."""
+    return size * (12 * order**2 + 12 * order + 8 * COLUMNS + 40)
+
+
+def panel_bytes(source: Source, order: int, memory: int) -> int:
+    """What a panel may take of a task's memory. It is never narrower than a run of the remaining rows."""
+    size = source.shape[0]
+    room = min(panel_budget(memory), int(0.8 * (memory - held_bytes(size, order))))
+    return max(room, ACROSS_WIDTH * size * source.dtype.itemsize)
 
 
 def _measure_panel(
@@ -130,7 +144,11 @@ def _diagonal_shares(rotated: np.ndarray, first_column: int, levels: _Levels, pa
     basis.fill(0)
     is_due, held = np.zeros(8 * -(-len(shares) // 8), np.uint8), 64 * COLUMNS
     work = Work(
-        basis, is_due, rotation_scratch(basis, levels.tuples), np.empty((2, held), np.int64), np.empty(held)
+        basis,
+        is_due,
+        np.empty((levels.tuples.shape[1], COLUMNS)),
+        np.empty((2, held), np.int64),
+        np.empty(held),
     )
     columns = np.argsort(paths.first_level[first_column : first_column + rotated.shape[1]], kind="stable")
     add_diagonal(rotated, first_column, columns, levels.tuples, levels.rotations, paths, shares, work)

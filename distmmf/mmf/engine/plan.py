@@ -6,10 +6,12 @@ from dataclasses import asdict, dataclass
 from math import ceil, isqrt
 from typing import Any
 
-from distmmf.mmf.engine import sketched, sparse
+from distmmf.mmf.engine import measure, sketched, sparse
 from distmmf.mmf.engine.held import HELD_SIZE
-from distmmf.mmf.engine.options import BRANCH_SIZE, MEASURED_SIZE, STEPS_PER_SWEEP, Options
+from distmmf.mmf.engine.options import MEASURED_SIZE, STEPS_PER_SWEEP, Options
 from distmmf.mmf.engine.random_matrix import WIDTH
+from distmmf.mmf.engine.rows import dealer_runs
+from distmmf.mmf.engine.tiles import plan_strips
 from distmmf.runtime import format_bytes, require_memory
 from distmmf.runtime.memory import panel_budget, worker_limit
 from distmmf.sources import Source, plan_panels
@@ -17,8 +19,10 @@ from distmmf.sources.sparse import SparseRows
 
 LEAST_SPARSE_BYTES = 4_000_000
 CORE_COPIES = 4
-TRUNK_COPIES = 6
+BLOCK_COPIES = 6
 DRIVER_BYTES_PER_ROW = 1000
+REQUESTS_PER_READ = 2
+"""A part of a scratch file takes one request for the file's index, and one for the part."""
 
 
 def nonzeros_if_sparse(source: Source) -> int | None:
@@ -43,11 +47,13 @@ class Plan:
     passes: int
     """Over the input."""
     tasks_per_pass: int
+    chunk_reads: int | None
+    """In all passes; None for a source that has no chunks."""
     task_bytes: int
-    panel_bytes: int
-    """The part of a task's memory that its columns, or sparse entries, may take."""
     driver_bytes: int
     scratch_bytes: int
+    scratch_requests: int | None
+    """Reads and writes; None for a sparse matrix, whose fill-in decides them."""
     result_bytes: int
 
     def summary(self) -> dict[str, Any]:
@@ -55,14 +61,16 @@ class Plan:
 
     def __str__(self) -> str:
         stages = " → ".join(f"{size:,}" for size in self.stage_sizes)
+        reads = f", and {self.chunk_reads:,} reads of chunks in all" if self.chunk_reads else ""
+        requests = f", in about {self.scratch_requests:,} requests" if self.scratch_requests else ""
         return "\n".join(
             [
                 f"MMF of a {self.size:,} × {self.size:,} matrix ({format_bytes(self.matrix_bytes)})",
                 f"  active rows        {stages}",
-                f"  passes over input  {self.passes}, of {self.tasks_per_pass:,} tasks each",
+                f"  passes over input  {self.passes}, of {self.tasks_per_pass:,} tasks each{reads}",
                 f"  memory per task    {format_bytes(self.task_bytes)}",
                 f"  memory on driver   {format_bytes(self.driver_bytes)}",
-                f"  scratch space      {format_bytes(self.scratch_bytes)}",
+                f"  scratch space      {format_bytes(self.scratch_bytes)}{requests}",
                 f"  result             {format_bytes(self.result_bytes)}",
             ]
         )
@@ -70,22 +78,43 @@ class Plan:
 
 def plan_matrix(source: Source, options: Options, memory: int) -> Plan:
     """Plan for tasks with `memory` bytes, or refuse. A tolerance counts as the least core; fill-in is a guess."""
-    size, nonzeros = source.shape[0], nonzeros_if_sparse(source)
-    least_panel = (
-        min(size, BRANCH_SIZE) * size * source.dtype.itemsize if nonzeros is None else LEAST_SPARSE_BYTES
+    size, nonzeros, trunk = source.shape[0], nonzeros_if_sparse(source), options.trunk_size(source.shape[0])
+    if nonzeros is not None:
+        work = _sparse_work(size, nonzeros, options, memory)
+    elif size <= HELD_SIZE:
+        work = _Work(_halving(size, trunk), passes=1, tasks=1, held_size=size)
+    else:
+        work = _sketched_work(source, options, memory)
+    passes = work.passes
+    if options.refine:
+        passes += 1 if work.requests else 2 * STEPS_PER_SWEEP * options.refine + 4
+    chunks = ceil(size / source.chunks[0]) * ceil(size / source.chunks[1])
+    result_bytes = _level_bytes(size, options) + 16 * trunk**2
+    in_one_piece = 8 * max(BLOCK_COPIES * options.block_size(size) ** 2, CORE_COPIES * trunk**2)
+    plan = Plan(
+        size=size,
+        matrix_bytes=source.nbytes,
+        stage_sizes=work.sizes,
+        passes=passes,
+        tasks_per_pass=work.tasks,
+        chunk_reads=passes * chunks if nonzeros is None and min(source.chunks) > 1 else None,
+        task_bytes=max(in_one_piece, work.task_bytes),
+        driver_bytes=3 * result_bytes + DRIVER_BYTES_PER_ROW * size + 8 * CORE_COPIES * work.held_size**2,
+        scratch_bytes=work.scratch_bytes,
+        scratch_requests=work.requests,
+        result_bytes=result_bytes,
     )
-    panel_bytes = max(panel_budget(memory), least_panel)
-    while True:
-        plan = _plan(source, nonzeros, options, panel_bytes)
-        if plan.task_bytes <= memory or panel_bytes == least_panel:
-            break
-        panel_bytes = max(int(0.9 * panel_bytes), least_panel)
     needed = format_bytes(1.05 * worker_limit(plan.task_bytes))
     remedy = f"raise the memory limit (--memory-limit): a worker needs {needed}"
-    if plan.stage_sizes[-1] > 1024:
+    if trunk > MEASURED_SIZE:
         remedy += ", or a smaller core"
     require_memory(plan.task_bytes, memory, f"A task on {size:,} rows", remedy)
     return plan
+
+
+def sparse_panel_bytes(size: int, options: Options, memory: int) -> int:
+    """The part of a task's memory that sparse entries may take."""
+    return max(min(panel_budget(memory), memory - _level_bytes(size, options)), LEAST_SPARSE_BYTES)
 
 
 def most_scratch(source: Source, order: int) -> int:
@@ -98,63 +127,69 @@ def most_scratch(source: Source, order: int) -> int:
     )
 
 
-def _plan(source: Source, nonzeros: int | None, options: Options, panel_bytes: int) -> Plan:
-    size, order = source.shape[0], options.order
-    trunk, sizes = options.trunk_size(size), [size]
-    while sizes[-1] > trunk:
-        share = sketched.surviving_share(sizes[-1]) if nonzeros is None else sparse.SURVIVING_SHARE
-        sizes.append(max(trunk, ceil(share * sizes[-1])))
-    level_bytes = 8 * (size - options.least_core(size)) * (order**2 + order + 2)
-    result_bytes = level_bytes + 16 * trunk**2
-    in_one_piece = 8 * max(TRUNK_COPIES * options.block_size(size) ** 2, CORE_COPIES * trunk**2)
-    passes = (
-        _dense_passes(source, sizes, panel_bytes)
-        if nonzeros is None
-        else _sparse_passes(size, nonzeros, order, panel_bytes)
-    )
-    return Plan(
-        size=size,
-        matrix_bytes=source.nbytes,
-        stage_sizes=sizes,
-        passes=passes.count + (2 * STEPS_PER_SWEEP * options.refine + 4 if options.refine else 0),
-        tasks_per_pass=passes.tasks,
-        task_bytes=max(in_one_piece, passes.task_bytes + level_bytes),
-        panel_bytes=panel_bytes,
-        driver_bytes=3 * result_bytes + DRIVER_BYTES_PER_ROW * size,
-        scratch_bytes=passes.scratch_bytes,
-        result_bytes=result_bytes,
-    )
-
-
 @dataclass(frozen=True)
-class _Passes:
-    count: int
+class _Work:
+    """The part of a plan that depends on the kind of matrix."""
+
+    sizes: list[int]
+    passes: int
     tasks: int
-    task_bytes: int
-    scratch_bytes: int
+    held_size: int
+    """The rows of the largest matrix that the driver holds."""
+    task_bytes: int = 0
+    scratch_bytes: int = 0
+    requests: int | None = None
 
 
-def _sparse_passes(size: int, nonzeros: int, order: int, panel_bytes: int) -> _Passes:
-    tasks = sparse.task_count(size, nonzeros, order, panel_bytes)
-    filled_bytes = sparse.BYTES_PER_ENTRY * min(
-        max(sparse.spread(order) * nonzeros, sparse.LEAST_FILL), size * size // 2
+def _level_bytes(size: int, options: Options) -> int:
+    return 8 * (size - options.least_core(size)) * (options.order**2 + options.order + 2)
+
+
+def _halving(size: int, trunk: int) -> list[int]:
+    return [size, *_halving(max(trunk, ceil(size / 2)), trunk)] if size > trunk else [size]
+
+
+def _sparse_work(size: int, nonzeros: int, options: Options, memory: int) -> _Work:
+    panel_bytes, spread = sparse_panel_bytes(size, options, memory), sparse.spread(options.order)
+    filled_bytes = sparse.BYTES_PER_ENTRY * min(max(spread * nonzeros, sparse.LEAST_FILL), size * size // 2)
+    # Later stages take as much of the panel's share as their fill-in calls for.
+    entry_bytes = min(panel_bytes, sparse.BYTES_PER_ENTRY * sparse.MOST_ENTRIES, spread * filled_bytes)
+    return _Work(
+        _halving(size, options.trunk_size(size)),
+        passes=2,
+        tasks=sparse.task_count(size, nonzeros, options.order, panel_bytes),
+        held_size=min(size // 2, HELD_SIZE),
+        task_bytes=entry_bytes + _level_bytes(size, options),
+        scratch_bytes=filled_bytes,
     )
-    # Later stages, and the dense route, take as much of the panel's share as their fill-in calls for.
-    task_bytes = min(
-        panel_bytes, sparse.BYTES_PER_ENTRY * sparse.MOST_ENTRIES, sparse.spread(order) * filled_bytes
+
+
+def _sketched_work(source: Source, options: Options, memory: int) -> _Work:
+    size, item, trunk = source.shape[0], source.dtype.itemsize, options.trunk_size(source.shape[0])
+    sizes, measured = [size], max(MEASURED_SIZE, trunk)
+    while sizes[-1] > measured:
+        sizes.append(max(measured, ceil(sketched.surviving_share(sizes[-1]) * sizes[-1])))
+    strips = plan_strips(source, memory)
+    panels = plan_panels(
+        source.shape, source.chunks, source.dtype, measure.panel_bytes(source, options.order, memory)
     )
-    return _Passes(count=2, tasks=tasks, task_bytes=task_bytes, scratch_bytes=filled_bytes)
+    is_copied = panels.rechunk and not source.reads_part_of_a_chunk
+    panel_task = panels.width * size * item + panels.read_bytes + measure.held_bytes(size, options.order)
 
-
-def _dense_passes(source: Source, sizes: list[int], panel_bytes: int) -> _Passes:
-    size, item = source.shape[0], source.dtype.itemsize
-    if size <= HELD_SIZE:
-        return _Passes(count=1, tasks=1, task_bytes=0, scratch_bytes=0)
-    panels = plan_panels(source.shape, source.chunks, source.dtype, panel_bytes)
-    measured = max(MEASURED_SIZE, sizes[-1])
-    return _Passes(
-        count=2 + panels.rechunk,
+    # A task writes a file and its checkpoint. Each of a stage's groups reads from every dealer twice.
+    files, receivers = ceil(size / strips.length), 1 + ceil(measured / measure.ACROSS_WIDTH)
+    requests = 2 * files + len(panels.bounds) * (2 + REQUESTS_PER_READ * receivers) + receivers
+    for rows in sizes[:-1]:
+        branches = ceil(rows / (sketched.USUAL_FILL * sketched.branch_size(rows)))
+        dealers, groups = len(dealer_runs(rows)), ceil(branches / sketched.group_size(branches))
+        requests += REQUESTS_PER_READ * (files + dealers + 2 * dealers * groups) + 2 * dealers + 3 * groups
+        files = groups
+    return _Work(
+        sizes[:-1] + _halving(measured, trunk),
+        passes=2 + is_copied,
         tasks=len(panels.bounds),
-        task_bytes=panels.width * (size + measured + 2 * WIDTH) * item + panels.read_bytes,
-        scratch_bytes=size * item * (panels.rechunk * size + WIDTH + max(2 * WIDTH, measured + WIDTH // 2)),
+        held_size=measured,
+        task_bytes=max(strips.task_bytes, panel_task),
+        scratch_bytes=size * item * (is_copied * size + WIDTH + max(2 * WIDTH, measured + WIDTH // 2)),
+        requests=requests,
     )

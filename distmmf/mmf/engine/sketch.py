@@ -19,12 +19,11 @@ from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_r
 from distmmf.mmf.engine.rows import ScratchRows, write_rows
 from distmmf.mmf.engine.scaling import scaled
 from distmmf.mmf.engine.survey import NEIGHBOURS, Survey, coordinates_of, require_finite
-from distmmf.mmf.engine.tiles import NO_ROWS, sum_sparse_rows, sum_strip
+from distmmf.mmf.engine.tiles import NO_ROWS, plan_strips, sum_sparse_rows, sum_strip
 from distmmf.mmf.result.probes import probe_vectors
 from distmmf.runtime import workspace
 from distmmf.sources import Source
 from distmmf.sources.passes import Strip, StripPasses
-from distmmf.sources.staging import preferred_width
 
 
 @dataclass(frozen=True)
@@ -76,10 +75,9 @@ def sketching_pass(source: Source, job: Job, seed: int, exponent: int, sample: n
 
 
 def symmetric_strips(source: Source, job: Job) -> StripPasses:
-    """Strips of columns; or of rows, which are the same by symmetry, if the chunks are wide and flat."""
-    height, width = source.chunks
-    by_rows = source.is_sparse or width > max(height, 2 * preferred_width(source.shape[0]))
-    return StripPasses(job, source, axis=0 if by_rows else 1)
+    """The strips in which one pass best reads a symmetric matrix."""
+    plan = plan_strips(source, job.runner.memory)
+    return StripPasses(job, source, plan.axis, length=plan.length)
 
 
 def _sketch_strip(strip: Strip, seed: int, sample: np.ndarray, scratch: Scratch, folder: str) -> Arrays:

@@ -27,6 +27,8 @@ LARGE_SIZE = 4096
 rows instead of half. Above twice this size, its branches are half as large too."""
 MOST_GROUPS = 64
 """Every group reads from every dealer's file, so their number is bounded however large the matrix is."""
+USUAL_FILL = 0.75
+"""About so full is an average branch."""
 LEAST_GROUPS = 8
 USUAL_GROUP_SIZE = 12
 

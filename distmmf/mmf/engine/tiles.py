@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,12 +14,42 @@ from distmmf.mmf.engine.random_matrix import HELD_OUT, WIDTH, random_entries
 from distmmf.mmf.engine.survey import NEIGHBOURS, coordinates_of, survey_rows
 from distmmf.mmf.result.probes import probe_vectors
 from distmmf.runtime import workspace
+from distmmf.runtime.memory import panel_budget
+from distmmf.sources import Source
 from distmmf.sources.passes import Strip
 from distmmf.sources.protocol import spans
+from distmmf.sources.staging import preferred_width
 from distmmf.sources.views import transpose_into
 
 TILE_HEIGHT = 1024
 NO_ROWS = np.empty(0, np.int64)
+
+
+class StripPlan(NamedTuple):
+    """How one pass cuts a symmetric matrix."""
+
+    axis: int
+    length: int
+    task_bytes: int
+
+
+def plan_strips(source: Source, memory: int) -> StripPlan:
+    """Strips of columns; or of rows, which are the same by symmetry, if the chunks are wide and flat.
+
+    A task holds only tiles, so memory seldom has a say, unless a chunk runs the whole length of a strip.
+    """
+    size, item, (height, width) = source.shape[0], source.dtype.itemsize, source.chunks
+    axis = 0 if source.is_sparse or width > max(height, 2 * preferred_width(size)) else 1
+    chunk, depth = 1 if source.reads_part_of_a_chunk else source.chunks[axis], source.chunks[1 - axis]
+    line_bytes = item * (min(size, _whole_chunks(depth)) + TILE_HEIGHT + 2 * WIDTH)
+    wanted = max(1, round(preferred_width(size) / chunk))
+    length = chunk * max(1, min(wanted, panel_budget(memory) // (chunk * line_bytes)))
+    return StripPlan(axis, length, min(length, size) * line_bytes + 2 * height * width * item)
+
+
+def _whole_chunks(chunk: int) -> int:
+    """The least multiple of a chunk's length that covers a tile."""
+    return chunk * -(-TILE_HEIGHT // chunk)
 
 
 def even_tiles(strip: Strip) -> Iterator[tuple[int, np.ndarray]]:
@@ -27,7 +58,7 @@ def even_tiles(strip: Strip) -> Iterator[tuple[int, np.ndarray]]:
     They are `TILE_HEIGHT` rows high whatever the chunks, so that no sum over them depends on the chunking.
     """
     size, chunk = strip.source.shape[1 - strip.axis], strip.source.chunks[1 - strip.axis]
-    parts = spans(size, chunk * -(-TILE_HEIGHT // chunk))
+    parts = spans(size, _whole_chunks(chunk))
     if strip.axis == 1 and TILE_HEIGHT % chunk == 0:
         yield from ((part.start, strip.read(part)) for part in parts)
         return
