@@ -9,7 +9,7 @@ from distmmf.mmf.engine.estimates import branch_blocks
 from distmmf.mmf.engine.insertion import insert_rows
 from distmmf.mmf.engine.measure import measure
 from distmmf.mmf.engine.options import Options
-from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, random_rows
+from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_rows
 from distmmf.mmf.engine.search import SearchRule
 from distmmf.mmf.engine.sketch import Sketch, deflated, extended, sketch_matrix
 from distmmf.mmf.engine.sketched import sketched
@@ -53,14 +53,14 @@ def test_sketch_of_a_sparse_matrix():
     assert_sketch_of(in_job(lambda job: sketch_matrix(open_matrix(matrix), job, 3)), matrix.toarray())
 
 
-@pytest.mark.parametrize("old", [5, 1090])
-def test_new_rows_update_the_sketch_exactly(old):
+@pytest.mark.parametrize(("old", "in_memory"), [(5, False), (1090, False), (1090, True)])
+def test_new_rows_update_the_sketch_exactly(old, in_memory):
     matrix = indefinite(1100)
 
     def grown(job):
         first = sketch_matrix(open_matrix(matrix[:old, :old]), job, 3)
         stored = Sketch.from_arrays(open_table(first.to_array()), first.arrays())
-        return extended(stored, open_table(matrix[old:]), job)
+        return extended(stored, open_table(matrix[old:]), job, np.empty((1100, WIDTH)) if in_memory else None)
 
     assert_sketch_of(in_job(grown), matrix)
 

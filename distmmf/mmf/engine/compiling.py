@@ -33,7 +33,7 @@ def compile_search_ahead() -> None:
 
 
 def _compile_refit_ahead(client: Client, order: int) -> None:
-    """Have one worker compile the trunk's refit, which the driver will load. A process compiles one kernel at a time."""
+    """Have one worker compile the trunk's refit for the driver, as a process compiles one kernel at a time."""
     from distributed import fire_and_forget
 
     fire_and_forget(client.submit(_refit, order, pure=False))

@@ -20,6 +20,7 @@ from distmmf.mmf.engine.plan import largest_core
 from distmmf.mmf.engine.route import Routing, route
 from distmmf.mmf.engine.search import SearchRule, search_stage
 from distmmf.mmf.engine.sketched import SketchedMatrix
+from distmmf.mmf.engine.sparse import SparseMatrix
 from distmmf.mmf.engine.trunk import REFIT_STEPS, assemble, factorize_trunk
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.sources import Source
@@ -62,8 +63,10 @@ class _Insertion:
         self.folder, self.stage_count = job.new_folder("search"), 0
         self.last_output: str | None = None
         self.largest_core = largest_core(job.runner.memory)
-        # A resumed job must cut its work as its checkpoints are cut, whatever its cluster.
-        self.slots = int(job.checkpoint("slots", lambda: {"count": np.array(job.runner.slots)})["count"])
+        self.slots = job.runner.slots
+        if isinstance(active, SparseMatrix):
+            # Its groups follow the cluster, but a resumed job must cut them as its checkpoints are cut.
+            self.slots = int(job.checkpoint("slots", lambda: {"count": np.array(self.slots)})["count"])
 
     @property
     def spent(self) -> float:
@@ -160,6 +163,8 @@ class _Insertion:
                 break
             self.job.scratch.remove(stage.output())
             stage, count = replace(stage, attempt=stage.attempt + 1), count * 2 // 3
+        if isinstance(before, HeldMatrix):
+            return count
         self.job.scratch.remove(stage.name("branches/"))
         if count and self.last_output is not None:
             self.job.scratch.remove(self.last_output)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,9 @@ from distmmf.mmf.engine.tiles import NO_ROWS, plan_strips, sum_sparse_rows, sum_
 from distmmf.mmf.result.probes import probe_vectors
 from distmmf.runtime import workspace
 from distmmf.sources import Source
+from distmmf.sources.arrays import ArraySource
 from distmmf.sources.passes import Strip, StripPasses
+from distmmf.sources.protocol import spans
 
 
 @dataclass(frozen=True)
@@ -93,47 +96,72 @@ def _sketch_strip(strip: Strip, seed: int, sample: np.ndarray, scratch: Scratch,
     return part
 
 
-def extended(sketch: Sketch, new_rows: Source, job: Job) -> Sketch:
+def extended(sketch: Sketch, new_rows: Source, job: Job, out: np.ndarray | None = None) -> Sketch:
     """The sketch of the matrix that has grown by `new_rows`: b rows against the n old columns and their own b.
 
     With `B` their old columns, the old rows gain `BᵀW_new`. No old entry is read, and nothing is approximated.
+    The values go to scratch, or else into `out` if the tasks run in this process.
     """
-    size, folder = sketch.values.shape[0], job.new_folder("sketch")
-    source, shared = scaled(new_rows, sketch.exponent), (sketch.values, sketch.seed, job.scratch, folder)
-    by_rows, by_columns = StripPasses(job, source, axis=0), StripPasses(job, source, axis=1)
-    new = by_rows.step("new-rows", "Sketching the new rows", _sketch_new_rows, *shared)
+    old, folder = sketch.values, job.new_folder("sketch")
+    size, source = old.shape[0], scaled(new_rows, sketch.exponent)
+    update = _Update(old, source, sketch.seed, job.scratch, folder, out)
+    # What is only in memory does not outlive an interruption, so it gets no checkpoints.
+    run_tasks = job.runner.map if out is not None else partial(job.step, "extend")
+    strips = StripPasses(job, source, axis=0).spans
+    new = run_tasks("Sketching the new rows", update.new_rows, strips)
     require_finite(new_rows, new)
     if not all(np.isfinite(part["squares"]).all() for part in new):
         raise InputError(
             f"The entries of {new_rows.name} dwarf the old ones; factorize the whole matrix again."
         )
-    runs = [slice(span.start, min(span.stop, size)) for span in by_columns.spans if span.start < size]
-    gains = job.step("old-rows", "Updating the sketch", _update_old_rows, runs, source, *shared)
+    runs = spans(size, StripPasses(job, source, axis=1).length)
+    gains = run_tasks("Updating the sketch", update.old_rows, runs)
 
-    runs += [slice(size + span.start, size + span.stop) for span in by_rows.spans]
-    survey = Survey.joined([_summed(sketch.survey, Survey.joined(gains)), *new])
+    runs += [slice(size + strip.start, size + strip.stop) for strip in strips]
+    values = (
+        ScratchRows(job.scratch, folder, runs, WIDTH, old.dtype)
+        if out is None
+        else ArraySource(out, "the sketch")
+    )
     return replace(
-        sketch, values=ScratchRows(job.scratch, folder, runs, WIDTH, sketch.values.dtype), survey=survey
+        sketch, values=values, survey=Survey.joined([_summed(sketch.survey, Survey.joined(gains)), *new])
     )
 
 
-def _sketch_new_rows(strip: Strip, old: Source, seed: int, scratch: Scratch, folder: str) -> Arrays:
-    size = old.shape[0]
-    part = sum_strip(strip, seed, corner=(size, 0))
-    if "fault" not in part:
-        run = slice(size + strip.span.start, size + strip.span.stop)
-        write_rows(scratch, folder, run, part.pop("sketch").astype(old.dtype, copy=False))
-    return part
+@dataclass(frozen=True)
+class _Update:
+    """The tasks of `extended`."""
 
+    old: Source
+    strip: Source
+    seed: int
+    scratch: Scratch
+    folder: str
+    out: np.ndarray | None
 
-def _update_old_rows(
-    run: slice, new_rows: Source, old: Source, seed: int, scratch: Scratch, folder: str
-) -> Arrays:
-    part = sum_strip(Strip(new_rows, 1, run), seed, corner=(old.shape[0], 0))
-    values = old.read(run, slice(None), workspace((run.stop - run.start, WIDTH), old.dtype))
-    values += part.pop("sketch")
-    write_rows(scratch, folder, run, values)
-    return part
+    def new_rows(self, rows: slice) -> Arrays:
+        size = self.old.shape[0]
+        part = sum_strip(Strip(self.strip, 0, rows), self.seed, corner=(size, 0))
+        if "fault" not in part:
+            run = slice(size + rows.start, size + rows.stop)
+            values = self._room(run)
+            values[:] = part.pop("sketch")
+            self._keep(run, values)
+        return part
+
+    def old_rows(self, run: slice) -> Arrays:
+        part = sum_strip(Strip(self.strip, 1, run), self.seed, corner=(self.old.shape[0], 0))
+        values = self.old.read(run, slice(None), self._room(run))
+        values += part.pop("sketch")
+        self._keep(run, values)
+        return part
+
+    def _room(self, run: slice) -> np.ndarray:
+        return workspace((run.stop - run.start, WIDTH), self.old.dtype) if self.out is None else self.out[run]
+
+    def _keep(self, run: slice, values: np.ndarray) -> None:
+        if self.out is None:
+            write_rows(self.scratch, self.folder, run, values)
 
 
 def _summed(old: Survey, gain: Survey) -> Arrays:

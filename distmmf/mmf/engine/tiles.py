@@ -22,6 +22,7 @@ from distmmf.sources.staging import preferred_width
 from distmmf.sources.views import transpose_into
 
 TILE_HEIGHT = 1024
+REMOTE_TILES = 16
 NO_ROWS = np.empty(0, np.int64)
 
 
@@ -40,16 +41,17 @@ def plan_strips(source: Source, memory: int) -> StripPlan:
     """
     size, item, (height, width) = source.shape[0], source.dtype.itemsize, source.chunks
     axis = 0 if source.is_sparse or width > max(height, 2 * preferred_width(size)) else 1
-    chunk, depth = 1 if source.reads_part_of_a_chunk else source.chunks[axis], source.chunks[1 - axis]
-    line_bytes = item * (min(size, _whole_chunks(depth)) + TILE_HEIGHT + 2 * WIDTH)
+    chunk = 1 if source.reads_part_of_a_chunk else source.chunks[axis]
+    line_bytes = item * (min(size, _read_length(source, axis)) + TILE_HEIGHT + 2 * WIDTH)
     wanted = max(1, round(preferred_width(size) / chunk))
     length = chunk * max(1, min(wanted, panel_budget(memory) // (chunk * line_bytes)))
     return StripPlan(axis, length, min(length, size) * line_bytes + 2 * height * width * item)
 
 
-def _whole_chunks(chunk: int) -> int:
-    """The least multiple of a chunk's length that covers a tile."""
-    return chunk * -(-TILE_HEIGHT // chunk)
+def _read_length(source: Source, axis: int) -> int:
+    """How much of a strip is read at once, in whole chunks. Over a network it is several tiles, to hide the latency."""
+    chunk, tiles = source.chunks[1 - axis], REMOTE_TILES if "://" in (source.origin or "") else 1
+    return chunk * -(-tiles * TILE_HEIGHT // chunk)
 
 
 def even_tiles(strip: Strip) -> Iterator[tuple[int, np.ndarray]]:
@@ -57,10 +59,12 @@ def even_tiles(strip: Strip) -> Iterator[tuple[int, np.ndarray]]:
 
     They are `TILE_HEIGHT` rows high whatever the chunks, so that no sum over them depends on the chunking.
     """
-    size, chunk = strip.source.shape[1 - strip.axis], strip.source.chunks[1 - strip.axis]
-    parts = spans(size, _whole_chunks(chunk))
-    if strip.axis == 1 and TILE_HEIGHT % chunk == 0:
-        yield from ((part.start, strip.read(part)) for part in parts)
+    size, length = strip.source.shape[1 - strip.axis], _read_length(strip.source, strip.axis)
+    parts = spans(size, length)
+    if strip.axis == 1 and length % TILE_HEIGHT == 0:
+        for part in parts:
+            block = strip.read(part)
+            yield from ((part.start + tile.start, block[tile]) for tile in spans(len(block), TILE_HEIGHT))
         return
     tile = workspace((min(size, TILE_HEIGHT), strip.span.stop - strip.span.start), strip.source.dtype)
     for part in parts:
