@@ -46,7 +46,8 @@ def inlined(function: Function) -> Function:
 
 
 def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(**options)(function)
     # Numba would compile a callee once more for each constant that it is given.
     typed = compiled.get_call_template
     compiled.get_call_template = lambda kinds, keywords: typed(

@@ -33,9 +33,13 @@ class Stage:
         """For a step, or for its folder in scratch."""
         return f"{self.folder}/stage-{self.number}/{part}"
 
-    def output(self, part: str = "") -> str:
-        """The same for what a compression writes, which no two attempts may share."""
-        return self.name(f"attempt-{self.attempt}/{part}")
+    @property
+    def attempt_folder(self) -> str:
+        """For what a compression writes, which no two attempts may share."""
+        return self.name(f"attempt-{self.attempt}")
+
+    def output(self, part: str) -> str:
+        return f"{self.attempt_folder}/{part}"
 
     def label(self, action: str) -> str:
         return f"Stage {self.number} ({len(self.routing.rows):,} rows): {action}"

@@ -161,16 +161,16 @@ class _Insertion:
                 errors = levels.errors + shared_out(outside, np.maximum(estimates - levels.errors, 0))
                 self._advance(active, compression, levels._replace(errors=errors))
                 break
-            self.job.scratch.remove(stage.output())
+            self.job.scratch.discard(stage.attempt_folder)
             stage, count = replace(stage, attempt=stage.attempt + 1), count * 2 // 3
         if isinstance(before, HeldMatrix):
             return count
-        self.job.scratch.remove(stage.name("branches/"))
+        self.job.scratch.discard(stage.name("branches"))
         if count and self.last_output is not None:
-            self.job.scratch.remove(self.last_output)
+            self.job.scratch.discard(self.last_output)
         if count:
             # A sparse matrix that has turned dense is read again: to be measured, or when the job resumes.
-            self.last_output = stage.output() if type(self.active) is type(before) else None
+            self.last_output = stage.attempt_folder if type(self.active) is type(before) else None
         return count
 
     def _advance(self, active: Active, compression: Compression, levels: Levels) -> None:

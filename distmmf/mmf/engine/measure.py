@@ -102,7 +102,7 @@ def measure(
     diagonal, *columns = job.step(
         "across", "Measuring the last rows", _finish, range(_DIAGONAL, len(runs)), *shared_too
     )
-    job.scratch.remove(f"{folder}/")
+    job.scratch.discard(folder)
 
     squares, kept = sum(float(part.pop("squares")) for part in parts), np.square(diagonal["diagonal"]).sum()
     error = (squares - kept if squares - kept > ROUNDING * kept else 0.0) + sum(
