@@ -13,7 +13,7 @@ from benchmarks.systems import by_cholesky, dense_systems
 
 def run(folder: Path, large: bool) -> Iterator[Row]:
     """Each matrix's seeds share one preconditioner, or matrices this small would often get an exact factor."""
-    size, seeds = 2500, 100 if large else 10
+    size, seeds = 2500, 60 if large else 10
     for name, matrix, shift in dense_systems(size):
         estimate = partial(
             distmmf.logdet, matrix, shift, preconditioner=distmmf.preconditioner(matrix, shift=shift)

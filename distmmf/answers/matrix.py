@@ -57,6 +57,9 @@ class Matrix:
         """
         matrix = cls(prepared, job, seed)
         if prepared.is_symmetric:
+            if matrix.is_small or prepared.is_sparse:
+                # Any product names an entry that is not finite, but an exact factor would take none.
+                matrix.multiply(np.zeros((1, matrix.size)))
             return matrix
         if by_sketch:
             intake = matrix._take_in(symmetrize)

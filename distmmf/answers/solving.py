@@ -125,9 +125,11 @@ def solve(
             f"The preconditioner's shape is {preconditioner.shape}, but the matrix's is {opened.shape}."
         )
 
+    given = None if preconditioner is None else _Given(preconditioner)
+
     def body(prepared: Source, job: Job) -> Solution:
         matrix = Matrix.checked(prepared, job, symmetrize, seed)
-        solver = _Solver(matrix, shift, rtol, max_steps, options, preconditioner and _Given(preconditioner))
+        solver = _Solver(matrix, shift, rtol, max_steps, options, given)
         with as_one_step("Solving"):
             x = solver.solve(rows)
         method = solver.inverse.method if solver.inverse else "none"

@@ -1,3 +1,4 @@
+import click
 import pytest
 
 from distmmf.answers import eigenvectors, ladder, racing
@@ -31,7 +32,7 @@ def interrupt(monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(products.Multiplier, "__call__", multiply_or_stop)
-            with pytest.raises(KeyboardInterrupt):
+            with pytest.raises((KeyboardInterrupt, click.Abort)):
                 call()
 
     return run

@@ -1,5 +1,6 @@
 import json
 
+import click
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,8 +9,8 @@ import xarray
 from click.testing import CliRunner
 
 from distmmf import InputError
-from distmmf.cli import cli
-from tests.mmf.random_mmf import grid_laplacian, symmetric
+from distmmf.cli import answering, cli
+from tests.mmf.random_mmf import grid_laplacian, spatial_kernel, symmetric
 
 assert_close = np.testing.assert_allclose
 
@@ -100,3 +101,14 @@ def test_eigenpairs_logdet_and_multiply(run):
     assert_close(
         run("logdet", "matrix.csv", "--shift", 2)["value"], np.linalg.slogdet(matrix + 2 * np.eye(8))[1]
     )
+
+
+def test_a_large_command_resumes_from_beside_its_output(large, interrupt, run, monkeypatch, tmp_path):
+    monkeypatch.setattr(answering, "SMALL_INPUT_BYTES", 0)
+    np.save("matrix.npy", spatial_kernel(300))
+    np.save("b.npy", np.ones(300))
+    unbroken, words = run("solve", "matrix.npy", "b.npy", "x.npy"), ["solve", "matrix.npy", "b.npy", "y.npy"]
+    interrupt(lambda: cli.main(words, standalone_mode=False), unbroken["passes"] - 1)
+    assert run(*words)["passes"] == 2
+    assert_close(np.load("y.npy"), np.load("x.npy"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["b.npy", "matrix.npy", "x.npy", "y.npy"]
