@@ -14,6 +14,7 @@ from distmmf.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
+    from pandas import DataFrame
 
     from distmmf.sources import Source
 
@@ -39,13 +40,17 @@ def read_vectors(path: str, size: int, labels: np.ndarray | None, has_ids: bool 
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"cannot read {path} as an array of numbers: {error}") from None
     table = _open(path, size, has_ids)
-    if has_ids is None and table.row_labels is None and _begins_with_ids(table, labels):
-        logger.info("The first column of %s names its rows; --no-ids would read it as a vector", path)
-        table = _open(path, size, True)
-    values = table.read(slice(None), slice(None))
+    frame = pd.DataFrame(table.read(slice(None), slice(None)), table.row_labels, table.column_labels)
     if table.row_labels is None:
-        return values
-    frame = pd.DataFrame(values, table.row_labels, table.column_labels)
+        by_number = _labels_by_number(labels)
+        column = _column_of_ids(frame, by_number, labels is not None, path) if has_ids is None else None
+        if column is None:
+            return frame.to_numpy()
+        logger.info("Column %d of %s names its rows; --no-ids would read it as a vector", column, path)
+        ids = [by_number.get(number, int(number)) for number in frame.iloc[:, column]]
+        frame = frame.iloc[:, np.arange(frame.shape[1]) != column].set_axis(ids)
+        if table.column_labels is None:
+            frame.columns = pd.RangeIndex(frame.shape[1])
     if labels is None and set(frame.index.map(str)) == set(map(str, range(1, size + 1))):
         # Matrix Market files and R count rows from 1.
         return frame.iloc[frame.index.astype(int).argsort()]
@@ -71,25 +76,39 @@ def _open(path: str, size: int, has_ids: bool | None) -> Source:
         ) from None
 
 
-def _begins_with_ids(table: Source, labels: np.ndarray | None) -> bool:
-    """A reader cannot tell a column of whole numbers from values, but the matrix's labels can."""
-    import numpy as np
+def _labels_by_number(labels: np.ndarray | None) -> dict[float, Any]:
+    """The labels that a reader would take for whole numbers."""
+    return {
+        float(label): label
+        for label in (() if labels is None else labels)
+        if str(label).lstrip("-").isdecimal()
+    }
 
-    first = table.read(slice(None), slice(0, 1))[:, 0]
-    if table.shape[1] < 2 or not (np.isfinite(first) & (first == np.round(first))).all():
-        return False
-    ids = {str(int(value)) for value in first}
-    if labels is not None:
-        # Most is enough, so that a wrong or a missing id is named, not solved for.
-        return 2 * len(ids & {str(label).lstrip("0") or "0" for label in labels}) > max(len(labels), 2)
-    is_named = table.column_labels is not None and bool(_NAME_OF_IDS.fullmatch(str(table.column_labels[0])))
-    if len(ids) < max(len(first), 2) or first.min() not in (0, 1) or np.ptp(first) != len(first) - 1:
-        return False
-    if not is_named:
-        raise InputError(
-            f"the first column of {table.name} may be row numbers or a vector; pass --ids or --no-ids"
-        )
-    return True
+
+def _column_of_ids(frame: DataFrame, by_number: dict[float, Any], is_labelled: bool, path: str) -> int | None:
+    """A reader cannot tell a column of whole numbers from values, but the matrix's labels and the heading can."""
+    for column, (heading, values) in enumerate(frame.items()):
+        if len(frame) < 2 or not (values % 1 == 0).all():
+            continue
+        ids, is_named = set(values), bool(_NAME_OF_IDS.fullmatch(str(heading)))
+        if is_labelled:
+            # Most is enough, so that a wrong or a missing id is named, not solved for.
+            holds_ids = 2 * len(ids & by_number.keys()) > max(len(by_number), 2)
+        else:
+            holds_ids = len(ids) == len(frame) and min(ids) in (0, 1) and max(ids) - min(ids) == len(ids) - 1
+        if not holds_ids:
+            continue
+        if frame.shape[1] == 1:
+            if is_named:
+                raise InputError(f"{path} has ids but no values; if {heading!r} is the vector, pass --no-ids")
+        elif is_named or (is_labelled and column == 0):
+            return column
+        elif column == 0 or is_labelled:
+            raise InputError(
+                f"column {column} of {path} may name the rows or be a vector; pass --ids or --no-ids"
+                + (", and for --ids put it first" if column else "")
+            )
+    return None
 
 
 def write_vectors(out: str, vectors: Any, labels: np.ndarray | None, name: str) -> None:

@@ -68,6 +68,16 @@ def test_a_column_of_node_ids_names_the_rows(run, tmp_path, top):
         run("solve", "g.edges", "b.csv", "y.csv", "--as", "laplacian", "--shift", 1)
 
 
+def test_ids_may_stand_in_any_column_but_not_alone(run, tmp_path):
+    (tmp_path / "g.edges").write_text("10 20\n20 30\n")
+    (tmp_path / "b.csv").write_text("load,node\n2,30.0\n-2,10.0\n0,20.0\n")
+    run("solve", "g.edges", "b.csv", "x.npy", "--as", "laplacian", "--shift", 1)
+    assert_close(np.load("x.npy").ravel(), [-1, 0, 1], atol=1e-8)
+    (tmp_path / "b.csv").write_text("node\n30\n10\n20\n")
+    with pytest.raises(InputError, match="ids but no values"):
+        run("solve", "g.edges", "b.csv", "y.npy", "--as", "laplacian", "--shift", 1)
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_row_numbers_are_told_from_a_vector_or_asked_about(run, first):
     np.save("matrix.npy", np.diag([1.0, 2, 4]))
