@@ -14,11 +14,11 @@ from distmmf.ppca.features import Features
 from distmmf.ppca.fit import fit_in_job, record
 from distmmf.ppca.held.digests import digest_rows, is_worth_a_kernel
 from distmmf.ppca.held.ledger import MOST_ROWS_UNASKED, Ledger
-from distmmf.ppca.held.matching import Match, UnclearRowsError, labels_decide, match_rows
+from distmmf.ppca.held.matching import Match, labels_decide, match_rows, unclear_rows
 from distmmf.ppca.held.tails import has_tail
 from distmmf.ppca.model import Model
 from distmmf.ppca.plan import require_root_memory
-from distmmf.ppca.request import NAMES, Request
+from distmmf.ppca.request import NAMES, FitRequest
 from distmmf.ppca.solvers.counts import solve
 from distmmf.ppca.solvers.methods import Solver
 from distmmf.ppca.solvers.survey import survey_rows
@@ -46,7 +46,7 @@ def append(
 ) -> Model:
     """Add to the model at `out` those rows of a table that it lacks. A first call makes the store.
 
-    `options` are fields of `Request` that replace the stored ones.
+    `options` are fields of `FitRequest` that replace the stored ones.
     """
     if new_rows not in (None, "all", "unmatched") and not (
         isinstance(new_rows, int) and 0 <= new_rows <= source.shape[0]
@@ -60,7 +60,7 @@ def append(
         prepared, features = source.prepare(job), Features.of(source)
         if read_pointer(open_folder(out)) is None:
             return to_contents(
-                fit_in_job(job, source, prepared, Request(**options).for_features(features), True)
+                fit_in_job(job, source, prepared, FitRequest(**options).for_features(features), True)
             )
         old = from_contents(read_store(out))
         old.features.require_in(source, NAMES[old.request.kind])
@@ -86,7 +86,7 @@ def add_rows(
     return run_job(body, input_bytes=source.nbytes, **job_options)
 
 
-def solve_summary(request: Request, seen: Summary, features: Features, ledger: Ledger) -> Model:
+def solve_summary(request: FitRequest, seen: Summary, features: Features, ledger: Ledger) -> Model:
     """The model of complete rows, from their summary alone."""
     if request.n_components == "held-out":
         raise CannotAddError(
@@ -98,7 +98,7 @@ def solve_summary(request: Request, seen: Summary, features: Features, ledger: L
 
 
 def _append(
-    job: Job, source: Source, prepared: Source, old: Model, request: Request, new_rows: NewRows
+    job: Job, source: Source, prepared: Source, old: Model, request: FitRequest, new_rows: NewRows
 ) -> Model:
     def fit_afresh(reason: object, level: int = logging.WARNING) -> Model:
         log.log(level, "Fitting afresh, as %s has all the model's samples: %s", source.name, reason)
@@ -108,7 +108,7 @@ def _append(
     if (unrecorded := samples - len(old.ledger.digests)) and new_rows is None:
         if _begins_with(job, prepared, old.seen):
             return fit_afresh("the model has no record of its rows", logging.INFO)
-        raise UnclearRowsError(
+        raise unclear_rows(
             f"the model keeps no record of {unrecorded:,} of its rows, so it cannot tell whether {source.name} "
             "repeats them",
             "to add those that match no recorded row",
@@ -146,11 +146,10 @@ def _match(
         )
     match = match_rows(ledger, source, digests, take_unmatched=new_rows == "unmatched")
     if new_rows is None and match.new.all() and not labels_decide(ledger, source):
-        for table in {
-            each.get("end"): each for each in (ledger.latest(source.name), ledger.tables[-1])
-        }.values():
+        namesake, last = ledger.latest(source.name), ledger.tables[-1]
+        for table in [last] if namesake is last else [last, namesake]:
             if table.get("tail") and has_tail(job, prepared, table["tail"]):
-                raise UnclearRowsError(
+                raise unclear_rows(
                     f"{source.name} seems to have rows of {table['name']} that the model holds, with other values"
                 )
     return match

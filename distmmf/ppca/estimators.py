@@ -20,7 +20,7 @@ from distmmf.ppca.fit import fit
 from distmmf.ppca.held.ledger import Ledger
 from distmmf.ppca.model import Model
 from distmmf.ppca.outputs.tables import answer, from_latent, open_for
-from distmmf.ppca.request import Request
+from distmmf.ppca.request import FitRequest
 from distmmf.ppca.solvers.methods import TooFewSamplesError
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.store import Contents, write_store
@@ -232,9 +232,9 @@ class _LatentGaussian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _cluster(self) -> dict[str, Any]:
         return {"client": self.client, "memory_limit": self.memory_limit, "scratch": self.scratch}
 
-    def _request(self) -> Request:
-        return Request(
-            self._kind, **{name: getattr(self, name) for name in Request().options() if name != "kind"}
+    def _request(self) -> FitRequest:
+        return FitRequest(
+            self._kind, **{name: getattr(self, name) for name in FitRequest().options() if name != "kind"}
         )
 
     def _fitted(self) -> Model:

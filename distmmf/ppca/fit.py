@@ -8,11 +8,11 @@ import numpy as np
 
 from distmmf.jobs.job import Job, run_job
 from distmmf.ppca.features import Features
-from distmmf.ppca.held.ledger import MOST_ROWS_UNASKED, Ledger, can_identify
+from distmmf.ppca.held.ledger import MOST_ROWS_UNASKED, Ledger
 from distmmf.ppca.held.tails import take_tail
 from distmmf.ppca.model import Model
 from distmmf.ppca.plan import plan_table
-from distmmf.ppca.request import Request
+from distmmf.ppca.request import FitRequest
 from distmmf.ppca.solvers.counts import solve
 from distmmf.ppca.solvers.methods import Solver, require_enough
 from distmmf.ppca.stored import from_contents, to_contents
@@ -22,7 +22,7 @@ from distmmf.sources import Source
 from distmmf.store import Contents
 
 
-def fit(source: Source, request: Request, **job_options: Any) -> Model:
+def fit(source: Source, request: FitRequest, **job_options: Any) -> Model:
     """Fit a model. `job_options` go to `run_job`: `out`, `overwrite`, and where the tasks run."""
     require_enough(request, *source.shape)
     request = request.for_features(Features.of(source))
@@ -37,7 +37,7 @@ def fit(source: Source, request: Request, **job_options: Any) -> Model:
 
 
 def fit_in_job(
-    job: Job, source: Source, prepared: Source, request: Request, will_grow: bool = False
+    job: Job, source: Source, prepared: Source, request: FitRequest, will_grow: bool = False
 ) -> Model:
     """With `will_grow`, the model keeps what adding rows takes, wherever that fits in memory."""
     features, is_recorded = Features.of(source), will_grow or source.shape[0] <= MOST_ROWS_UNASKED
@@ -60,6 +60,5 @@ def record(
     new: np.ndarray | None = None,
 ) -> Ledger:
     """The ledger with a table's `new` rows, by default all."""
-    is_labelled = can_identify(source.row_labels) and (ledger.labels is not None or not len(ledger.digests))
-    tail = None if is_labelled else take_tail(job, prepared, seen)
+    tail = take_tail(job, prepared, seen)
     return ledger.extended(source, digests, np.ones(len(digests), bool) if new is None else new, tail)

@@ -11,7 +11,7 @@ import numpy as np
 from distmmf.ppca.features import Features
 from distmmf.ppca.gaussian import Gaussian, leading_signs
 from distmmf.ppca.held.ledger import Ledger
-from distmmf.ppca.request import NAMES, Request
+from distmmf.ppca.request import NAMES, FitRequest
 from distmmf.ppca.rotation import find_rotation
 from distmmf.ppca.summary import Summary
 
@@ -35,7 +35,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Solution:
+class ModelSolution:
     """A model of the features that were observed at all."""
 
     gaussian: Gaussian
@@ -50,7 +50,7 @@ class Solution:
     """The bound after each step of variational Bayes."""
 
     @classmethod
-    def turned(cls, model: Gaussian, scale: np.ndarray, outcome: Outcome, **known: Any) -> Solution:
+    def turned(cls, model: Gaussian, scale: np.ndarray, outcome: Outcome, **known: Any) -> ModelSolution:
         """The latent space has no axes of its own; take those that make the loadings' columns orthogonal."""
         axes, _, turn = np.linalg.svd(model.loadings * scale[:, None], full_matrices=False)
         signs = leading_signs(axes.T)
@@ -101,8 +101,8 @@ class Components(NamedTuple):
 class Model:
     """A solution, with all that is remembered of the table and the job."""
 
-    request: Request
-    solution: Solution
+    request: FitRequest
+    solution: ModelSolution
     features: Features
     seen: Summary
     ledger: Ledger

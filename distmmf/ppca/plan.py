@@ -17,7 +17,7 @@ from distmmf.sources.staging import BLOCK_BYTES
 EXACT_SIDE = 2048
 """Up to this shorter side, an exact fit is also the quicker one."""
 _LARGEST_WIDE_ROOT_BYTES = 256 << 20
-# Two roots, their stack, and the Gram matrices and eigenvectors that merge them.
+# A merge holds two roots, their stack, and the Gram matrices and eigenvectors that join them.
 _ROOT_COPIES = 12
 _ROUTES = {
     "rows": "exactly, in one pass over blocks of rows",

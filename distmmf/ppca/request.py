@@ -21,7 +21,7 @@ _DEFAULT_TOLERANCES = {"lanczos": 1e-7, VARIATIONAL: 1e-6, "quasi-newton": 1e-8}
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class FitRequest:
     """The options of a fit, checked. The estimators document them."""
 
     kind: str = "ppca"
@@ -71,7 +71,7 @@ class Request:
     def tolerance(self, method: str) -> float:
         return _DEFAULT_TOLERANCES[method] if self.tol is None else self.tol
 
-    def for_features(self, features: Features) -> Request:
+    def for_features(self, features: Features) -> FitRequest:
         """With the weights checked against the features and, unless they are a name, as a (d,) array."""
         values = feature_weights(self.weights, features)
         return self if isinstance(self.weights, str) else replace(self, weights=values)
@@ -79,5 +79,5 @@ class Request:
     def options(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
-    def equals(self, other: Request) -> bool:
+    def equals(self, other: FitRequest) -> bool:
         return digest(*self.options().values()) == digest(*other.options().values())

@@ -11,8 +11,8 @@ from distmmf.errors import DamagedStoreError, InputError
 from distmmf.ppca.features import Features
 from distmmf.ppca.gaussian import Gaussian
 from distmmf.ppca.held.ledger import Ledger
-from distmmf.ppca.model import Model, Outcome, Solution, select_active
-from distmmf.ppca.request import NAMES, Request
+from distmmf.ppca.model import Model, ModelSolution, Outcome, select_active
+from distmmf.ppca.request import NAMES, FitRequest
 from distmmf.ppca.summary import Summary
 from distmmf.sources import Layout
 from distmmf.sources.labels import as_labels
@@ -146,7 +146,7 @@ def _read(arrays: dict[str, np.ndarray], attrs: dict[str, Any]) -> Model:
     ledger = Ledger()
     if "row_digests" in arrays:
         ledger = Ledger(arrays["row_digests"], arrays.get("row_labels"), list(attrs["tables"]))
-    request = Request(**{"weights": flat.get("weights")} | attrs["options"])
+    request = FitRequest(**{"weights": flat.get("weights")} | attrs["options"])
     return Model(request, solution, features, seen, ledger, run, arrays.get("rotation"))
 
 
@@ -162,7 +162,7 @@ def _take_layout(arrays: dict[str, np.ndarray], grid: dict[str, Any], shape: tup
 
 def _read_solution(
     fitted: dict[str, np.ndarray], arrays: dict[str, np.ndarray], attrs: dict[str, Any]
-) -> Solution:
+) -> ModelSolution:
     """What a store lacks, as those of format 1 do, has the value under which it changes nothing."""
     mean, axes, loadings, noise = (fitted[name] for name in ("mean", "components", "loadings", "noise"))
     if not (
@@ -181,7 +181,7 @@ def _read_solution(
     )
     outcome = Outcome(**{each.name: attrs[each.name] for each in fields(Outcome) if each.name in attrs})
     scale = fitted.get("scale", np.ones(len(mean)))
-    return Solution(gaussian, scale, axes, arrays["spectrum"], outcome, arrays["log_likelihoods"])
+    return ModelSolution(gaussian, scale, axes, arrays["spectrum"], outcome, arrays["log_likelihoods"])
 
 
 def _stored_name(name: str) -> str:

@@ -15,7 +15,7 @@ from scipy.linalg.lapack import dpocon
 from distmmf.errors import InputError
 from distmmf.sources.moments import Moments, block_moments, rough_mean, shifted_tiles, tiles
 
-# A Gram matrix of unit columns whose inverse is below this norm holds every eigenvalue to about 1e-10.
+# If the inverse of a normalized Gram matrix has a norm below this, its eigenvalues are good to about 1e-10.
 _TRUSTED_INVERSE_NORM = 1e5
 GRAM_TILE_ROWS = 2048
 """Enough to outweigh the d×d result that each product writes."""

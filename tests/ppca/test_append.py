@@ -158,6 +158,21 @@ def test_a_revised_table_is_fitted_afresh_unless_that_would_lose_samples(add, ca
     assert_is_the_svd_fit(add(other), np.vstack([values, other]))
 
 
+def test_a_grown_table_does_not_take_the_place_of_another_ones_rows(add):
+    values, other = table(), table(20, seed=1)
+    add(values[:200])
+    add(other)
+    values[50] += 9
+    with pytest.raises(InputError, match="--new-rows"):
+        add(values)
+
+
+def test_a_revised_table_is_known_without_the_labels_that_it_had(add):
+    add(dated(table()))
+    with pytest.raises(InputError, match="with other values"):
+        add(table().round(2))
+
+
 def test_only_the_chunks_of_a_store_that_were_written_are_read(add, tmp_path, monkeypatch):
     values = table(1000)
     array = zarr.create_array(tmp_path / "table", data=values[:930], chunks=(100, 12))

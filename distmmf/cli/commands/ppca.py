@@ -115,7 +115,7 @@ def ppca(
     """
     from distmmf.ppca.append import append as append_table
     from distmmf.ppca.fit import fit
-    from distmmf.ppca.request import Request
+    from distmmf.ppca.request import FitRequest
     from distmmf.store.folder import open_folder
 
     if append and overwrite:
@@ -128,7 +128,7 @@ def ppca(
         "weights": weights if weights is None or weights == "coslat" else _read_weights(weights),
     }
     given = {name: value for name, value in given.items() if value is not None}
-    request = Request(**given)
+    request = FitRequest(**given)
     streams = [
         (latent, ("latent", "log_likelihood")),
         (scores, ("scores",)),

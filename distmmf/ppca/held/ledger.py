@@ -22,8 +22,8 @@ class Ledger:
     labels: np.ndarray | None = None
     """None unless every row had one."""
     tables: list[dict[str, Any]] = field(default_factory=list)
-    """For each table its `name`, its `rows`, and the `end` of its new rows here. It has `marks` if its rows lie
-    here in one run, and a `tail` if nothing else would tell a revised copy from a new table."""
+    """Each table's `name`, its count of `rows`, the `end` of its new rows in the ledger, and its `tail`. If all its
+    rows lie there in one run, it also has the `marks` of its chunks."""
 
     def extended(
         self, source: Source, digests: np.ndarray, new: np.ndarray, tail: dict[str, Any] | None

@@ -15,20 +15,20 @@ from distmmf.ppca.held.ledger import Ledger, alike, can_identify
 from distmmf.sources import Source
 from distmmf.sources.protocol import describe_index
 
-# Equal rows are beyond chance once it would bring them about less often than once in 2²⁰ tables.
+# A run of equal rows is convincing if chance would give it to fewer than one table in 2²⁰.
 _CONVINCING_BITS = 20
-_NEW_ROWS = "--new-rows all if all its rows are new, --new-rows N if its last N are, --new-rows unmatched"
-_REFIT = "or --overwrite in place of --append to fit this table alone"
 
 
 class UnclearRowsError(InputError):
     """Whether the model holds some rows cannot be told."""
 
-    def __init__(self, cause: str, unmatched: str = "to add the rows that equal no held one") -> None:
-        super().__init__(f"{cause}. Give {_NEW_ROWS} {unmatched}, {_REFIT}")
 
-    def __reduce__(self) -> tuple[type[InputError], tuple[str]]:
-        return InputError, (str(self),)
+def unclear_rows(cause: str, unmatched: str = "to add the rows that equal no held one") -> UnclearRowsError:
+    """The refusal, with the options that settle it. `unmatched` says what that choice would do here."""
+    return UnclearRowsError(
+        f"{cause}. Give --new-rows all if all its rows are new, --new-rows N if its last N are, --new-rows "
+        f"unmatched {unmatched}, or --overwrite in place of --append to fit this table alone"
+    )
 
 
 class Match(NamedTuple):
@@ -46,14 +46,11 @@ def match_rows(ledger: Ledger, source: Source, digests: np.ndarray, take_unmatch
 
     assert ledger.labels is not None
     assert source.row_labels is not None
-    codes = pandas.factorize(np.concatenate(alike(ledger.labels, source.row_labels)), use_na_sentinel=False)[
-        0
-    ]
+    labels = np.concatenate(alike(ledger.labels, source.row_labels))
+    codes = pandas.factorize(labels, use_na_sentinel=False)[0]
     old, given = np.split(codes, [len(ledger.labels)])
-    old_pairs, pairs = (
-        values + mix(labels.astype(np.uint64), ODD_MULTIPLIER)
-        for values, labels in [(ledger.digests, old), (digests, given)]
-    )
+    old_pairs = ledger.digests + mix(old.astype(np.uint64), ODD_MULTIPLIER)
+    pairs = digests + mix(given.astype(np.uint64), ODD_MULTIPLIER)
     known = np.isin(given, old)
     if known.any() and np.bincount(given).max() > 1:
         # Labels that repeat, such as the dates of a panel, are only one more column.
@@ -63,7 +60,7 @@ def match_rows(ledger: Ledger, source: Source, digests: np.ndarray, take_unmatch
         return Match(~known)
     if known.sum() == len(old) and 2 * changed.sum() < len(old):
         return Match(~known, is_revised=True)
-    raise UnclearRowsError(
+    raise unclear_rows(
         f"the model holds other values under the labels of {changed.sum():,} rows of {source.name}, first row "
         f"{describe_index(source.row_labels, int(changed.argmax()))}, and cannot take the old ones out",
         "to keep the old values and add the new labels",
@@ -91,16 +88,17 @@ def _by_values(
         first, has_grown = first + len(run), run.stop == len(old)
         if len(run) == len(old):
             return Match(np.arange(len(given)) >= first)
-    if len(given) >= len(old) and 2 * bits[given[: len(old)] == old].sum() > max(
-        bits.sum(), 2 * _CONVINCING_BITS
-    ):
-        return Match(np.arange(len(given)) >= len(old), is_revised=True)
+    # A table can stand for the whole history only if it was the whole history when it was last seen.
+    if len(given) >= len(old) == ledger.latest(source.name).get("rows"):
+        unchanged = bits[given[: len(old)] == old].sum()
+        if unchanged > max(bits.sum() / 2, _CONVINCING_BITS):
+            return Match(np.arange(len(given)) >= len(old), is_revised=True)
     equal = np.isin(given[first:], old)
     # After the model's last row, a table goes on with new ones. They may recur as often as the held ones do.
     if has_grown and _is_by_chance(equal, old):
         return Match(np.arange(len(given)) >= first)
     if (unclear := equal if known is None else known[first:]).any():
-        raise UnclearRowsError(
+        raise unclear_rows(
             f"{unclear.sum():,} rows of {source.name}, first row "
             f"{describe_index(source.row_labels, first + int(unclear.argmax()))}, are like rows that the model "
             "holds, but no label of their own says whether they are the same samples"

@@ -57,7 +57,7 @@ class Outputs:
             refuse_infinities(block, origin)
         rank = self.gaussian.loadings.shape[1]
         for part in tiles((len(block), max(block.shape[1], rank**2)), least=16):
-            rows = _Rows(self, block[part])
+            rows = _RowResults(self, block[part])
             for name, place in columns.items():
                 values = getattr(rows, name)
                 result[part, place] = values.reshape(len(values), place.stop - place.start)
@@ -69,7 +69,7 @@ class Outputs:
         return result
 
 
-class _Rows:
+class _RowResults:
     """A few rows, with a property for each output. What several outputs need is computed once."""
 
     def __init__(self, outputs: Outputs, rows: np.ndarray) -> None:

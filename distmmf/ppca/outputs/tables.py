@@ -1,4 +1,4 @@
-"""Labels in, labels out: a model's answers in the form of the table that was asked about."""
+"""A model's answers, in the form of the table that was asked about."""
 
 from __future__ import annotations
 

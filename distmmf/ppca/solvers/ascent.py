@@ -1,7 +1,7 @@
 """Steps of variational Bayes with momentum, until the bound stops rising.
 
-Each pass scores a belief that lies beyond the latest one, the further the longer that has paid. If its bound is
-lower, the belief is dropped and the momentum with it, so the bound never falls.
+Each pass scores a belief that lies ahead of the latest one, and the momentum grows with every success. A belief
+with a lower bound is dropped, and the momentum with it, so the bound never falls.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from distmmf.ppca.solvers.variational import Belief, Expectations, Problem
 _STEPS_TO_SETTLE = 4
 # While the noise is still falling fast, expansion would discard components that have yet to emerge from it.
 _GAIN_TO_EXPAND = 1e-2
+# After so many passes the redundancy may only fall.
 _PASSES_TO_RAISE = 25
 # The redundancy follows its measure only in steps of this ratio, so that the fit can settle.
 _LEAST_CHANGE = 1.25
@@ -56,9 +57,8 @@ class Ascent(NamedTuple):
         if not self.streak:
             return latest
         ahead = problem.belief(self.latest + self.streak / (self.streak + 3) * self.step)
-        return (
-            ahead if np.isfinite(ahead.divergences).all() else replace(ahead, covariances=latest.covariances)
-        )
+        is_valid = np.isfinite(ahead.divergences).all()
+        return ahead if is_valid else replace(ahead, covariances=latest.covariances)
 
     def advance(self, problem: Problem, trial: Belief, bound: float, sums: Expectations) -> Ascent:
         """Take in the pass that scored `trial`."""

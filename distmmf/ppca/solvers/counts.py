@@ -8,15 +8,15 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from distmmf.ppca.model import Outcome, Solution
+from distmmf.ppca.model import ModelSolution, Outcome
 from distmmf.ppca.plan import most_components_with_gaps
-from distmmf.ppca.solvers.held_out import Trial
+from distmmf.ppca.solvers.held_out import HeldOut
 from distmmf.ppca.solvers.methods import Solver
 from distmmf.runtime.native import single_threaded_blas
 
 log = logging.getLogger("distmmf")
 
-Fit = Callable[[int], Solution]
+Fit = Callable[[int], ModelSolution]
 
 _FIRST_COUNT = 4
 _ALWAYS_SEARCHED = 16
@@ -28,13 +28,13 @@ _MISSES_TO_STOP = 3
 
 # Between passes the matrices are small, and the thread pools of NumPy and SciPy only hinder each other.
 @single_threaded_blas()
-def solve(solver: Solver) -> Solution:
+def solve(solver: Solver) -> ModelSolution:
     """The solution that the request asks for."""
     wanted, exact = solver.request.n_components, solver.exact
 
     # A search ends on one of its last few fits, and each may be large.
     @lru_cache(maxsize=3)
-    def fit(count: int) -> Solution:
+    def fit(count: int) -> ModelSolution:
         log.info("Trying %d components", count)
         return solver.fit(count)
 
@@ -102,7 +102,7 @@ def _by_bound(solver: Solver, fit: Fit) -> int:
 
 def _by_held_out_entries(solver: Solver) -> int:
     """Climb a ladder of counts until the error stops falling, then look between the rungs beside the best."""
-    trial, errors = Trial(solver), dict[int, float]()
+    trial, errors = HeldOut(solver), dict[int, float]()
 
     def best_after(count: int) -> int:
         log.info("Trying %d components", count)

@@ -73,7 +73,7 @@ def _starts(
 def _search(root: np.ndarray, count: int, start: np.ndarray, tolerance: float, max_iterations: int) -> Any:
     least = np.log(NOISE_FLOOR)
     log_noise = np.maximum(start, least)
-    # Small safe steps first settle which maximum is meant; a long one may leap to a poor one.
+    # Short fixed-point steps come first, because a long first step of the search may land near a poor maximum.
     last = np.inf
     for _ in range(min(_FIXED_POINT_STEPS, max_iterations)):
         cost, gradient = _cost(log_noise, root, count)

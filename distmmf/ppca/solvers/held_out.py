@@ -20,7 +20,7 @@ _SHARE = 0.25
 _LEAST_HIDDEN_ENTRIES = 100
 
 
-class Trial:
+class HeldOut:
     """`solver` fits the table without the hidden entries."""
 
     def __init__(self, whole: Solver) -> None:

@@ -14,10 +14,10 @@ from distmmf.errors import InputError
 from distmmf.jobs.job import Job
 from distmmf.linalg.eigensolver import RESOLUTION, Subspace
 from distmmf.ppca.gaussian import GAP_NOISE_FLOOR, Gaussian
-from distmmf.ppca.model import Outcome, Solution, select_active
+from distmmf.ppca.model import ModelSolution, Outcome, select_active
 from distmmf.ppca.plan import eigensolver_within, plan_table, require_gap_memory
 from distmmf.ppca.pooling import pooled_deviations
-from distmmf.ppca.request import VARIATIONAL, Request
+from distmmf.ppca.request import VARIATIONAL, FitRequest
 from distmmf.ppca.solvers import products
 from distmmf.ppca.solvers.ascent import Ascent
 from distmmf.ppca.solvers.factors import fit_factors
@@ -45,7 +45,7 @@ class TooFewSamplesError(InputError):
     """More rows could put this right."""
 
 
-def require_enough(request: Request, samples: int, features: int) -> int:
+def require_enough(request: FitRequest, samples: int, features: int) -> int:
     """Check a table's size against the request, and return the most components that it allows."""
     wanted = request.n_components if isinstance(request.n_components, int) else 1
     if wanted >= features:
@@ -70,7 +70,7 @@ class Solver:
 
     def __init__(
         self,
-        request: Request,
+        request: FitRequest,
         weights: np.ndarray | None,
         seen: Summary,
         rows: Callable[[], Passes],
@@ -104,7 +104,7 @@ class Solver:
         cls,
         job: Job,
         source: Source,
-        request: Request,
+        request: FitRequest,
         weights: np.ndarray | None,
         keep_root: bool = False,
         digested: bool = False,
@@ -121,7 +121,7 @@ class Solver:
         seen, spectrum = survey_columns(Passes(job, source, axis=1), *scaling)
         return cls(request, weights, seen, rows, spectrum)
 
-    def fit(self, count: int) -> Solution:
+    def fit(self, count: int) -> ModelSolution:
         """The model with `count` components. After variational Bayes, its log-likelihood is still the bound."""
         if self.is_variational:
             return self._ascend(count)
@@ -138,9 +138,9 @@ class Solver:
             outcome = Outcome(
                 "lanczos", score, int(space.passes), reached <= tolerance, reached, tolerance, floored
             )
-        return Solution(model, self._shown.factors, axes, spectrum.values, outcome)
+        return ModelSolution(model, self._shown.factors, axes, spectrum.values, outcome)
 
-    def scored(self, solution: Solution) -> Solution:
+    def scored(self, solution: ModelSolution) -> ModelSolution:
         """The solution with the table's log-likelihood in place of a bound on it, which takes a pass."""
         if not self.is_variational:
             return solution
@@ -165,14 +165,14 @@ class Solver:
             (model.importance * np.log(model.noise / scaled.noise)).sum()
         ) / 2
 
-    def _find_factors(self, start: Gaussian, spectrum: Spectrum) -> Solution:
+    def _find_factors(self, start: Gaussian, spectrum: Spectrum) -> ModelSolution:
         tolerance = self.request.tolerance("quasi-newton")
         found = fit_factors(self._scaled, start, tolerance, self.request.max_iter)
         model, score = self._undo_scaling(found.model, found.log_likelihood)
         outcome = Outcome(
             "quasi-newton", score, found.iterations, found.converged, None, tolerance, found.floored
         )
-        return Solution.turned(model, self._shown.factors, outcome, spectrum=spectrum.values)
+        return ModelSolution.turned(model, self._shown.factors, outcome, spectrum=spectrum.values)
 
     def _iterate(self, count: int, most_passes: int) -> tuple[Spectrum, Subspace]:
         rows, tolerance, factors = self.rows(), self.request.tolerance("lanczos"), self.scaling.factors
@@ -202,7 +202,7 @@ class Solver:
         remainder = max(self._scaled.squares.sum() / self.samples - values.sum(), 0)
         return Spectrum(values, axes, remainder, RESOLUTION), space
 
-    def _ascend(self, count: int) -> Solution:
+    def _ascend(self, count: int) -> ModelSolution:
         rows, tolerance, problem = self.rows(), self.request.tolerance(VARIATIONAL), self._problem(count)
         require_gap_memory(rows.source, count, rows.job.runner.memory)
         patterns, entries_a_sample = self.patterns, self.summary.observed.sum() / self.samples
@@ -245,7 +245,7 @@ class Solver:
             int((belief.noise <= 100 * GAP_NOISE_FLOOR).sum()),
             int((model.signal_to_noise > _VANISHED * np.sqrt(self.width / self.samples)).sum()),
         )
-        return Solution.turned(model, self._shown.factors, outcome, log_likelihoods=bounds)
+        return ModelSolution.turned(model, self._shown.factors, outcome, log_likelihoods=bounds)
 
     def _problem(self, count: int) -> Problem:
         summary, units, importance = self.summary, self.scaling.units, self.scaling.importance

@@ -12,7 +12,7 @@ from distmmf.ppca.summary import Summary, checked_moments, contrasts, fill_gaps,
 from distmmf.sources.passes import Passes
 
 
-class Columns(NamedTuple):
+class ColumnSummary(NamedTuple):
     """Of n rows and some columns."""
 
     observed: np.ndarray
@@ -28,44 +28,32 @@ def survey_columns(
     columns: Passes, weights: np.ndarray | None, standardize: bool
 ) -> tuple[Summary, Spectrum]:
     """The summary of the table as it is, and the spectrum of its weighted features."""
-    samples = columns.source.shape[0]
-    found = columns.job.checkpoint(
-        "columns",
-        lambda: columns.reduce(
-            "columns",
-            "Reducing",
-            Columns,
-            _summarize,
-            _join,
-            weights,
-            standardize,
-            is_worth_a_kernel(columns.source),
-        ),
-        Columns,
-    )
+    samples, compiled = columns.source.shape[0], is_worth_a_kernel(columns.source)
+
+    def reduce() -> ColumnSummary:
+        shared = weights, standardize, compiled
+        return columns.reduce("columns", "Reducing", ColumnSummary, _summarize, _join, *shared)
 
     def project(left: np.ndarray) -> np.ndarray:
-        return np.hstack(columns.map("Projecting", _project, left, weights, standardize))[
-            :, found.observed > 0
-        ]
+        parts = columns.map("Projecting", _project, left, weights, standardize)
+        return np.hstack(parts)[:, found.observed > 0]
 
-    summary = Summary(
-        np.asarray(samples), found.observed, found.mean, found.squares, np.empty((0, 0)), found.digests
-    )
+    found, no_root = columns.job.checkpoint("columns", reduce, ColumnSummary), np.empty((0, 0))
+    summary = Summary(np.asarray(samples), found.observed, found.mean, found.squares, no_root, found.digests)
     return summary, Spectrum.of_columns(found.root, samples, project)
 
 
 def _summarize(
     block: np.ndarray, origin: tuple[int, int], weights: np.ndarray | None, standardize: bool, compiled: bool
-) -> Columns:
+) -> ColumnSummary:
     digests, moments = digest_rows(block, origin, compiled), checked_moments(block, origin)
     fill_gaps(block, moments)
     root = root_of(_scaled_contrasts(block, origin[1], weights, standardize).T)
-    return Columns(moments.count, moments.mean, moments.squares, root, digests)
+    return ColumnSummary(moments.count, moments.mean, moments.squares, root, digests)
 
 
-def _join(first: Columns, second: Columns) -> Columns:
-    joined = Columns(*map(np.concatenate, zip(first, second, strict=True)))
+def _join(first: ColumnSummary, second: ColumnSummary) -> ColumnSummary:
+    joined = ColumnSummary(*map(np.concatenate, zip(first, second, strict=True)))
     return joined._replace(root=root_of(joined.root), digests=first.digests + second.digests)
 
 
