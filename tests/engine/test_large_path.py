@@ -10,7 +10,7 @@ import pytest
 import distmmf
 from distmmf.jobs.job import run_job
 from distmmf.jobs.scratch import Scratch
-from distmmf.mmf.engine import block, dense, insertion, measure, plan, rows, sketched
+from distmmf.mmf.engine import block, dense, insertion, measure, plan, products, rows, sketched
 from distmmf.mmf.engine.options import Options
 from distmmf.sources import open_matrix
 from distmmf.sources.readers.zarr_chunks import Decoder
@@ -88,10 +88,17 @@ def test_error_is_true(matrix):
     assert_valid(distmmf.factorize(matrix := matrix(), order=5), matrix, floor=0)
 
 
-def test_a_thin_factor_is_measured_without_its_entries(client):
-    table = np.random.default_rng(0).standard_normal((70, 900)).cumsum(axis=1)
-    f = distmmf.factorize(distmmf.correlation(table), client=client)
+def test_a_thin_factor_gives_what_its_entries_give(client, monkeypatch):
+    monkeypatch.setattr(products, "LEAST_SIZE", 900)
+    table = np.random.default_rng(0).standard_normal((200, 900)).cumsum(axis=1)
+    f, from_entries = (
+        distmmf.factorize(distmmf.correlation(table), client=client),
+        distmmf.factorize(np.corrcoef(table.T)),
+    )
     assert_valid(f, np.corrcoef(table.T))
+    assert f.relative_error < 1.1 * from_entries.relative_error
+    np.testing.assert_allclose(f.extras["probes"], from_entries.extras["probes"], atol=1e-8)
+    assert "Linking the rows" in f.info["timings"]
     assert "Measuring the last rows" not in f.info["timings"]
 
 

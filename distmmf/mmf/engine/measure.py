@@ -18,12 +18,13 @@ from distmmf.jobs.scratch import Scratch
 from distmmf.jobs.shuffle import receive_parts, send_parts
 from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.kernels.diagonal import COLUMNS, Paths, Work, add_diagonal, paths_of, squares_of_rows
+from distmmf.mmf.engine.products import moments_of, thin_factor
 from distmmf.mmf.engine.rows import take_rows, transposed
 from distmmf.mmf.engine.scaling import scaled
 from distmmf.runtime import workspace
 from distmmf.runtime.memory import panel_budget
 from distmmf.sources import Panels, Source, open_panels
-from distmmf.sources.passes import Passes, add
+from distmmf.sources.passes import add
 from distmmf.sources.protocol import spans
 from distmmf.store.files import CONCURRENT_FILES
 
@@ -34,7 +35,6 @@ ACROSS_WIDTH = 128
 """So many of the remaining rows are rotated from the other side by one task."""
 CACHED_LEVELS = 64
 """After so many levels, their wavelets are still in the cache to be summed."""
-DEEPEST_FACTOR = 2048
 FACTOR_WIDTH = 64
 ROUNDING = 1e-14
 """The wavelets' squares less their diagonal's count as zero below this share of them."""
@@ -82,14 +82,9 @@ def measure(
     hook: Hook | None = None,
 ) -> Measurement:
     """Measure a prepared symmetric source, divided by 2 to the power `exponent`, in the basis of these levels."""
-    size, factor = source.shape[0], source.factor()
+    size, factor = source.shape[0], thin_factor(source)
     levels = _Levels(np.array(tuples), np.array(rotations), np.delete(np.arange(size), tuples[:, 0]))
-    if (
-        factor is not None
-        and factor.shape[1] <= min(DEEPEST_FACTOR, size // 4)
-        and not exponent
-        and hook is None
-    ):
+    if factor is not None and not exponent and hook is None:
         return _measure_factor(factor, levels, job)
     panels = open_panels(
         scaled(source, exponent), job, panel_bytes(source, tuples.shape[1], job.runner.memory)
@@ -175,10 +170,6 @@ class _Kept(NamedTuple):
     block: np.ndarray
 
 
-class _Inner(NamedTuple):
-    products: np.ndarray
-
-
 def _measure_factor(factor: Source, levels: _Levels, job: Job) -> Measurement:
     """For `C = Z Zᵀ` with a thin `Z`, `QCQᵀ` is the Gram matrix of `QZ`, and no entry need be computed."""
     kept = job.fold(
@@ -191,8 +182,7 @@ def _measure_factor(factor: Source, levels: _Levels, job: Job) -> Measurement:
         levels,
         kind=_Kept,
     )
-    inner = Passes(job, factor).reduce("norm", "Measuring the norm", _Inner, _inner_products, add)
-    squares = np.square(inner.products).sum()
+    squares = np.square(moments_of(factor, job).inner).sum()
     error = squares - np.square(kept.diagonal).sum() - np.square(kept.block).sum()
     return Measurement(
         kept.diagonal, levels.rows, kept.block, float(error) if error > ROUNDING * squares else 0.0, []
@@ -206,7 +196,3 @@ def _kept_part(columns: slice, factor: Source, levels: _Levels) -> _Kept:
     rotate_rows(rotated, levels.tuples, levels.rotations)
     remaining = rotated[levels.rows]
     return _Kept(np.einsum("ij,ij->i", rotated, rotated)[levels.tuples[:, 0]], remaining @ remaining.T)
-
-
-def _inner_products(rows: np.ndarray, origin: tuple[int, int]) -> _Inner:
-    return _Inner(rows.T @ rows)

@@ -16,11 +16,12 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.jobs.job import Arrays, Job
 from distmmf.jobs.scratch import Scratch
+from distmmf.mmf.engine import products
 from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_rows
 from distmmf.mmf.engine.rows import ScratchRows, write_rows
 from distmmf.mmf.engine.scaling import scaled
 from distmmf.mmf.engine.survey import NEIGHBOURS, Survey, coordinates_of, require_finite
-from distmmf.mmf.engine.tiles import NO_ROWS, plan_strips, sum_sparse_rows, sum_strip
+from distmmf.mmf.engine.tiles import NO_ROWS, sum_sparse_rows, sum_strip, symmetric_strips
 from distmmf.mmf.result.probes import probe_vectors
 from distmmf.runtime import workspace
 from distmmf.sources import Source
@@ -69,18 +70,18 @@ def sketch_matrix(source: Source, job: Job, seed: int, exponent: int = 0) -> Ske
 
 def sketching_pass(source: Source, job: Job, seed: int, exponent: int, sample: np.ndarray) -> Sketched:
     """`sketch_matrix`, which also picks out the block of the rows `sample`."""
-    passes = symmetric_strips(scaled(source, exponent), job)
-    folder = job.new_folder("sketch")
-    parts = passes.step("sketch", "Sketching", _sketch_strip, seed, sample, job.scratch, folder)
+    folder, factor = job.new_folder("sketch"), products.thin_factor(source)
+    if factor is not None and not exponent and source.shape[0] >= products.LEAST_SIZE:
+        runs, parts = products.sketch_product(factor, source.dtype, job, seed, sample, folder)
+    else:
+        passes = symmetric_strips(scaled(source, exponent), job)
+        runs, parts = (
+            passes.spans,
+            passes.step("sketch", "Sketching", _sketch_strip, seed, sample, job.scratch, folder),
+        )
     require_finite(source, parts)
-    values = ScratchRows(job.scratch, folder, passes.spans, WIDTH, source.dtype)
+    values = ScratchRows(job.scratch, folder, runs, WIDTH, source.dtype)
     return Sketched(Sketch(values, Survey.joined(parts), seed, exponent), parts)
-
-
-def symmetric_strips(source: Source, job: Job) -> StripPasses:
-    """The strips in which one pass best reads a symmetric matrix."""
-    plan = plan_strips(source, job.runner.memory)
-    return StripPasses(job, source, plan.axis, length=plan.length)
 
 
 def _sketch_strip(strip: Strip, seed: int, sample: np.ndarray, scratch: Scratch, folder: str) -> Arrays:

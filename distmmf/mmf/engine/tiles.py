@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from distmmf.jobs.job import Arrays
+from distmmf.jobs.job import Arrays, Job
 from distmmf.kernels.sketch import BAND, PEAKS, PROBES, STRIP_BYTES, Totals, add_tile
 from distmmf.mmf.engine.random_matrix import HELD_OUT, WIDTH, random_entries
 from distmmf.mmf.engine.survey import NEIGHBOURS, coordinates_of, survey_rows
@@ -16,13 +16,15 @@ from distmmf.mmf.result.probes import probe_vectors
 from distmmf.runtime import workspace
 from distmmf.runtime.memory import panel_budget
 from distmmf.sources import Source
-from distmmf.sources.passes import Strip
+from distmmf.sources.passes import Strip, StripPasses
 from distmmf.sources.protocol import spans
 from distmmf.sources.staging import preferred_width
 from distmmf.sources.views import transpose_into
 
 TILE_HEIGHT = 1024
-REMOTE_TILES = 16
+TILES_IN_A_LONG_READ = 8
+WIDEST_PRODUCT = 3072
+"""Each strip of `Z Zᵀ` reads all of `Z`, so its strips are wide."""
 NO_ROWS = np.empty(0, np.int64)
 
 
@@ -43,14 +45,27 @@ def plan_strips(source: Source, memory: int) -> StripPlan:
     axis = 0 if source.is_sparse or width > max(height, 2 * preferred_width(size)) else 1
     chunk = 1 if source.reads_part_of_a_chunk else source.chunks[axis]
     line_bytes = item * (min(size, _read_length(source, axis)) + TILE_HEIGHT + 2 * WIDTH)
-    wanted = max(1, round(preferred_width(size) / chunk))
+    usual = preferred_width(size)
+    if source.factor() is not None:
+        usual = min(WIDEST_PRODUCT, max(usual, size // 16))
+    wanted = max(1, round(usual / chunk))
     length = chunk * max(1, min(wanted, panel_budget(memory) // (chunk * line_bytes)))
     return StripPlan(axis, length, min(length, size) * line_bytes + 2 * height * width * item)
 
 
+def symmetric_strips(source: Source, job: Job) -> StripPasses:
+    """The strips in which one pass best reads a symmetric matrix."""
+    plan = plan_strips(source, job.runner.memory)
+    return StripPasses(job, source, plan.axis, length=plan.length)
+
+
 def _read_length(source: Source, axis: int) -> int:
-    """How much of a strip is read at once, in whole chunks. Over a network it is several tiles, to hide the latency."""
-    chunk, tiles = source.chunks[1 - axis], REMOTE_TILES if "://" in (source.origin or "") else 1
+    """How much of a strip is read at once, in whole chunks.
+
+    It is several tiles where a read is slow to start: over a network, or where rows of a factor must be fetched.
+    """
+    is_slow_to_start = "://" in (source.origin or "") or source.factor() is not None
+    chunk, tiles = source.chunks[1 - axis], TILES_IN_A_LONG_READ if is_slow_to_start else 1
     return chunk * -(-tiles * TILE_HEIGHT // chunk)
 
 

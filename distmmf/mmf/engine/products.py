@@ -1,0 +1,118 @@
+"""Sketch `C = Z Zᵀ` from its thin factor. Only the links need entries, and rough ones will do for them."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from distmmf.jobs.job import Arrays, Job
+from distmmf.jobs.scratch import Scratch
+from distmmf.mmf.engine.random_matrix import HELD_OUT, random_rows
+from distmmf.mmf.engine.rows import ScratchRows, write_rows
+from distmmf.mmf.engine.survey import coordinates_of
+from distmmf.mmf.engine.tiles import sum_strip, symmetric_strips, within
+from distmmf.mmf.result.probes import probe_vectors
+from distmmf.sources import Source
+from distmmf.sources.derived.gram import Gram
+from distmmf.sources.passes import Strip, StripPasses, add
+
+DEEPEST_FACTOR = 2048
+LEAST_SIZE = 16384
+"""Below this, computing all entries exactly takes less time than the search."""
+LINKED_SHARE = 0.9
+"""Links are read off the leading directions of `Z` that hold this share of the matrix's squares."""
+LEAST_DIRECTIONS = 128
+MOMENT_ROWS = 2048
+
+
+class Moments(NamedTuple):
+    """`Zᵀ` times `Z`, `W` and the probe vectors."""
+
+    inner: np.ndarray
+    random: np.ndarray
+    probes: np.ndarray
+
+
+def thin_factor(source: Source) -> Source | None:
+    """The source's factor, if products by way of it are cheap."""
+    factor = source.factor()
+    return (
+        factor
+        if factor is not None and factor.shape[1] <= min(DEEPEST_FACTOR, factor.shape[0] // 4)
+        else None
+    )
+
+
+def moments_of(factor: Source, job: Job, seed: int = 0) -> Moments:
+    # One tree of sums, whatever the cluster, as their rounding reaches the graph.
+    runs = StripPasses(job, factor, length=MOMENT_ROWS).spans
+    reduce = partial(job.runner.reduce, "Reading the factor", _moments, runs, add, factor, seed)
+    return job.checkpoint("moments", reduce, Moments)
+
+
+def sketch_product(
+    factor: Source, dtype: np.dtype, job: Job, seed: int, sample: np.ndarray, folder: str
+) -> tuple[list[slice], list[Arrays]]:
+    """Write the sketch into a folder. Return its runs of rows, and what `sum_strip` would have found in each."""
+    moments, passes = moments_of(factor, job, seed), StripPasses(job, factor)
+    values, vectors = np.linalg.eigh(moments.inner)
+    squares = np.cumsum(np.square(values / _scale(moments)))
+    dropped = int(np.searchsorted(squares, (1 - LINKED_SHARE) * squares[-1]))
+    leading = vectors[:, max(0, min(dropped, len(values) - LEAST_DIRECTIONS)) :]
+    parts = passes.step(
+        "sketch", "Sketching", _sketch_rows, moments, leading, sample, dtype, job.scratch, folder
+    )
+
+    rough = ScratchRows(job.scratch, f"{folder}/rough", passes.spans, leading.shape[1], np.dtype(np.float32))
+    found = symmetric_strips(Gram(rough, rough.dtype, factor.name), job).step(
+        "links", "Linking the rows", _links
+    )
+    links = {key: np.concatenate([part[key] for part in found]) for key in found[0]}
+    with np.errstate(over="ignore"):  # The magnitude will call for scaling.
+        links["strengths"] = links["strengths"] * np.square(_scale(moments))
+    sampled = np.concatenate([part["sampled"] for part in parts])
+    for run, part in zip(passes.spans, parts, strict=True):
+        part |= {"block": sampled @ part["sampled"].T} | {key: links[key][run] for key in links}
+    return passes.spans, parts
+
+
+def _scale(moments: Moments) -> np.float64:
+    """The trace of the matrix, by which its rough entries are divided to fit float32."""
+    return np.float64(moments.inner.trace() or 1)
+
+
+def _moments(run: slice, factor: Source, seed: int) -> Moments:
+    rows, probes = Strip(factor, 0, run).read(), probe_vectors(factor.shape[0])[run]
+    return Moments(rows.T @ rows, (random_rows(seed, run).T @ rows).T, rows.T @ probes)
+
+
+def _sketch_rows(
+    strip: Strip,
+    moments: Moments,
+    leading: np.ndarray,
+    sample: np.ndarray,
+    dtype: np.dtype,
+    scratch: Scratch,
+    folder: str,
+) -> Arrays:
+    rows = strip.read()
+    with np.errstate(over="ignore", invalid="ignore"):  # The magnitude will call for scaling.
+        sketch, diagonal = rows @ moments.random, np.einsum("ij,ij->i", rows, rows)
+        write_rows(scratch, folder, strip.span, sketch.astype(dtype))
+        rough = rows @ leading / np.sqrt(_scale(moments))
+        write_rows(scratch, f"{folder}/rough", strip.span, rough.astype(np.float32))
+        return {
+            "squares": np.einsum("ij,ij->i", rows @ moments.inner, rows).clip(0),
+            "products": rows @ moments.probes,
+            "diagonal": diagonal,
+            "coordinates": coordinates_of(sketch[:, HELD_OUT]),
+            "magnitude": diagonal.max(),
+            "sampled": rows[within(sample, strip.span)],
+        }
+
+
+def _links(strip: Strip) -> Arrays:
+    part = sum_strip(strip, 0)
+    return {key: part[key] for key in ("neighbours", "strengths")}
