@@ -113,11 +113,13 @@ class Model:
 
     @cached_property
     def rotation(self) -> np.ndarray | None:
-        """(q, q) multiplies the loadings."""
-        method, axes = self.request.rotation, self.solution.axes
-        if self.known_rotation is not None or method is None or len(axes) < 2:
+        """(q, q) multiplies the loadings. Components that have vanished stay as they are."""
+        method, axes, count = self.request.rotation, self.solution.axes, self.solution.supported
+        if self.known_rotation is not None or method is None or count < 2:
             return self.known_rotation
-        return find_rotation(axes.T * self._rotated_lengths, method, self.request.promax_power)
+        turn, loadings = np.eye(len(axes)), axes.T * self._rotated_lengths
+        turn[:count, :count] = find_rotation(loadings[:, :count], method, self.request.promax_power)
+        return turn
 
     @cached_property
     def components(self) -> Components:

@@ -136,6 +136,11 @@ def test_features_without_weight_or_variance_have_no_say_in_a_rotation():
     )
 
 
+def test_vanished_components_take_no_part_in_a_rotation():
+    few, many = (PPCA(count, rotation="promax").fit(with_gaps(table(60, 8))) for count in (3, 6))
+    np.testing.assert_allclose(many.components_[:3], few.components_, atol=0.01)
+
+
 def test_varimax_finds_the_angle_of_the_simplest_loadings():
     plain = PPCA(2).fit(table())
     loadings, rotated = plain.components_.T * np.sqrt(plain.explained_variance_), plain.rotate("varimax")
