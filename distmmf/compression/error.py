@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from math import sqrt
+from math import ceil, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -67,19 +67,24 @@ class DenseGauge:
         return Estimate(error, error * spread, error - sqrt(max(error**2 - noise**2, 0)))
 
     def confirm(self, approximation: Approximation, estimate: Estimate) -> float:
-        """The error to report: the estimate if it is close enough, else a new sketch's, else an exact pass's."""
+        """The error to report: the estimate if it is close enough, else that of new sketches or of an exact pass."""
         room, size = MOST_UNCERTAINTY * estimate.value - estimate.bias / 4, approximation.size
         if estimate.standard_error <= room:
             return estimate.value
-        is_enough = estimate.standard_error * sqrt(HELD_OUT_COLUMNS / SEARCH_COLUMNS) <= room
-        if self.sketch is None or not is_enough or size < 4 * SEARCH_COLUMNS:
-            return measure_error(self.matrix, approximation, self.norm, self.job)
-        fresh = sketch_matrix(self.matrix, self.job, self.sketch.seed + 1)
-        squares = sum(
-            self._missed_squares(approximation, *products(self.matrix, fresh, span)).sum()
-            for span in spans(SEARCH_COLUMNS, 2 * HELD_OUT_COLUMNS)
+        sketches = (
+            ceil((estimate.standard_error / room) ** 2 * HELD_OUT_COLUMNS / SEARCH_COLUMNS)
+            if room > 0
+            else size
         )
-        return sqrt(squares) / self.norm
+        # The exact pass takes a product for each column, so it is the cheaper only for a small matrix.
+        if self.sketch is None or size < 4 * SEARCH_COLUMNS * sketches:
+            return measure_error(self.matrix, approximation, self.norm, self.job)
+        squares = 0.0
+        for turn in range(1, sketches + 1):
+            fresh = sketch_matrix(self.matrix, self.job, self.sketch.seed + turn)
+            for span in spans(SEARCH_COLUMNS, 2 * HELD_OUT_COLUMNS):
+                squares += self._missed_squares(approximation, *products(self.matrix, fresh, span)).sum()
+        return sqrt(squares / sketches) / self.norm
 
     def _missed_squares(
         self, approximation: Approximation, vectors: csr_array, images: np.ndarray

@@ -63,20 +63,19 @@ def test_a_matrix_of_zeros():
     assert (c.relative_error, c.is_semidefinite, c.to_dense().any()) == (0, True, False)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-3), (np.float64, 1e-6)])
-def test_a_spatial_kernel_takes_rotations_and_no_eigenvectors(dtype, tolerance):
-    matrix = spatial_kernel(2100).astype(dtype)
-    c = distmmf.compress(matrix, tolerance=tolerance)
-    assert_honest(c, matrix, tolerance)
+def test_a_spatial_kernel_takes_rotations_and_no_eigenvectors():
+    matrix = spatial_kernel(2100)
+    c = distmmf.compress(matrix, tolerance=1e-6)
+    assert_honest(c, matrix, 1e-6)
     assert c.rank == 0 < c.order
-    assert c.nbytes < 2100 * (120 if tolerance == 1e-3 else 1000)
+    assert c.nbytes < 2100 * 1000
 
 
-def test_a_wide_kernel_takes_all_three_parts():
-    matrix = wide_kernel(2100) + 0.05 * spatial_kernel(2100, length=0.01)
-    c = distmmf.compress(matrix, tolerance=3e-4)
-    assert_honest(c, matrix, 3e-4)
-    assert c.rank > 0 < c.summary()["coupling_count"]
+def test_a_kernel_with_common_factors_takes_all_three_parts():
+    matrix = (0.05 * low_rank(2100, 20) + spatial_kernel(2100)).astype(np.float32)
+    c = distmmf.compress(matrix, tolerance=3e-3)
+    assert_honest(c, matrix, 3e-3)
+    assert min(c.rank, c.order, c.summary()["coupling_count"]) > 0
 
 
 def test_a_correlation_becomes_its_thin_factor():

@@ -4,16 +4,21 @@ import json
 
 import numpy as np
 import pytest
+import zarr
+from click.testing import CliRunner
 
 import distmmf
+from distmmf.cli import cli
 from distmmf.compression import compressor
-from tests.compression.matrices import low_rank, spatial_kernel
+from tests.compression.matrices import assert_honest, low_rank, spatial_kernel
 from tests.operations.matrices import write_kernel
 
 
 def test_a_job_interrupted_on_threads_resumes_on_workers(client, tmp_path, monkeypatch):
     matrix, out = write_kernel(tmp_path / "matrix.zarr", 2100), tmp_path / "c.zarr"
     unbroken = distmmf.compress(matrix, client=client)
+    assert_honest(unbroken, zarr.open_array(matrix, mode="r")[:], 0.01)
+    assert unbroken.nbytes < 40 * 2100
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -36,13 +41,15 @@ def test_the_commands(run_cli, tmp_path):
     out = tmp_path / "c.zarr"
 
     def summary(*arguments):
-        return json.loads(run_cli(*arguments, "--json").stdout)
+        return json.loads(
+            CliRunner().invoke(cli, [*map(str, arguments), "--json"], catch_exceptions=False).stdout
+        )
 
     assert summary("plan", source, "--compress")["passes"] == 2
     made = summary("compress", source, out, "--max-bytes", "10kB")
     assert summary("info", out)["nbytes"] == made["nbytes"] <= 10_000
     assert summary("verify", out, source)["recomputed_error"] == pytest.approx(made["relative_error"])
     assert "another matrix" in run_cli("verify", out, other, code=5).stderr
-    run_cli("eigenpairs", out, tmp_path / "pairs.csv", "--count", 2)
+    assert summary("compress", out, tmp_path / "smaller.zarr", "--tolerance", 0.1)["nbytes"] < 2000
     with pytest.raises(distmmf.InputError, match=r"distmmf\.load"):
         distmmf.open_matrix(out)
