@@ -24,8 +24,10 @@ _MOST_ENTRIES_UP_FRONT = 2**25
 _SAMPLED_ROWS = 64
 _HUGE = 1e19
 """From here on lie the fill values of floats, such as 1e20 and 9.97e36."""
-_UNLIKE, _POSSIBLE, _LIKELY, _SURE = range(4)
+_UNLIKE, _ROUND, _POSSIBLE, _LIKELY, _SURE = range(5)
 _BYTE_LIMITS = (-128, -127, 127, 255)
+_HEAP = 10
+"""So many repeats of the least value, with nothing near it, come neither from a tail nor from clipping."""
 
 
 def watch_for_markers(table: Source) -> Source:
@@ -45,6 +47,24 @@ def watch_for_markers(table: Source) -> Source:
     else:
         return Watched(table)
     return table
+
+
+def refuse_matrix_markers(matrix: Source) -> None:
+    """Refuse a matrix in memory whose least entry is a likely code, far below the rest. A large one is sampled."""
+    if not isinstance(matrix, ArraySource) or matrix.array.dtype == bool:
+        return
+    rows = matrix.array[:: matrix.array.size // _MOST_ENTRIES_UP_FRONT + 1]
+    least = np.fmin.reduce(rows, axis=None)
+    if _likeness(np.array([least], float), -1)[0] < _LIKELY:
+        return
+    # No entry of a covariance or a Laplacian is larger than its diagonal, and a marker lies off the diagonal too.
+    diagonal, count = matrix.array.diagonal(), np.count_nonzero(rows == least)
+    is_unlike_an_entry = np.fmax.reduce(diagonal) < -float(least) and count > (diagonal == least).sum()
+    if is_unlike_an_entry and np.count_nonzero(rows < least / 8) == count:
+        raise InputError(
+            f"{_shown(least)} lies far below the other entries of {matrix.name}, and may mark gaps, which a matrix "
+            "cannot have; fill them, or pass --missing none if it is a value (missing=(), which open_matrix takes too)"
+        )
 
 
 class Watched(View):
@@ -110,12 +130,16 @@ def _refuse_markers(
         return
     marker, column = next(iter(found.items()))
     where = "" if left is None else f"column {describe_index(labels, left + column)} of "
-    shown = [np.format_float_positional(each, trim="-") if abs(each) < _HUGE else str(each) for each in found]
+    shown = list(map(_shown, found))
     raise InputError(
         f"{shown[0]} lies far {'below' if marker < 0 else 'from'} the other values in {where}{name}, and may "
         f"mark gaps; pass {' '.join(f'--missing {each}' for each in shown)} or --missing none "
         f"(missing=[{', '.join(shown)}] or missing=(), which open_table takes too)"
     )
+
+
+def _shown(marker: float) -> str:
+    return np.format_float_positional(marker, trim="-") if abs(float(marker)) < _HUGE else str(marker)
 
 
 def _find_markers(block: np.ndarray, is_all: bool) -> dict[float, int]:
@@ -148,8 +172,10 @@ def _in_columns(block: np.ndarray, edges: np.ndarray, reach: np.ndarray, sign: i
     distances = np.abs(block[:: len(block) // 4 + 1] - edges)
     is_near = (distances > 0) & (distances < np.minimum(np.abs(edges) / 8, 0.6 * reach))
     is_candidate = ~is_near.any(axis=0) & (np.abs(edges) >= 9) & np.isfinite(edges)
-    # A pixel at an image's rim may well be either black or bright, so only the whole table can show these.
-    columns = np.flatnonzero(is_candidate & ~np.isin(edges, _BYTE_LIMITS))
+    # A pixel at an image's rim may well be either black or bright, and a rare count 9, so only the whole table can
+    # show these. Amounts, doses and percentages end at round numbers.
+    is_amount = (edges > 0) & (edges <= 10_000) & (edges % 10 == 0)
+    columns = np.flatnonzero(is_candidate & ~np.isin(edges, (9, *_BYTE_LIMITS)) & ~is_amount)
     likeness = np.zeros(len(edges), int)
     likeness[columns] = _likeness(edges[columns], sign)
     columns = columns[(likeness[columns] > _UNLIKE) | (np.abs(edges[columns]) >= 10)]
@@ -158,10 +184,19 @@ def _in_columns(block: np.ndarray, edges: np.ndarray, reach: np.ndarray, sign: i
     return {
         marker: column
         for marker, column, count in zip(markers, columns[first].tolist(), counts, strict=True)
-        # A number that is unlike a code must stand out in several columns, and have no neighbours in the others.
-        if likeness[column] > _UNLIKE
-        or (count > 1 and not ((np.abs(block - marker) < abs(marker) / 8) & (block != marker)).any())
+        if _is_beyond_chance(block, marker, likeness[column], count)
     }
+
+
+def _is_beyond_chance(block: np.ndarray, marker: float, likeness: int, count: int) -> bool:
+    """Whether the rest of the table bears out a number that is suspect in `count` columns."""
+    if likeness >= _LIKELY:
+        return True
+    if likeness == _POSSIBLE:
+        # Among hundreds of columns that have it as an ordinary value, it stands out in a few.
+        return bool(100 * count > (block == marker).any(axis=0).sum())
+    has_neighbours = ((np.abs(block - marker) < abs(marker) / 8) & (block != marker)).any()
+    return (likeness == _ROUND or count > 1) and not has_neighbours
 
 
 def _in_whole(block: np.ndarray, edges: np.ndarray, sign: int, is_all: bool) -> dict[float, int]:
@@ -170,7 +205,7 @@ def _in_whole(block: np.ndarray, edges: np.ndarray, sign: int, is_all: bool) -> 
     likeness = _likeness(edge, sign)
     # Among the many blocks of a large table, one may have a lone -999 by chance.
     lone_void = 0.5 if is_all else 0.9
-    if likeness[0] == _UNLIKE:
+    if likeness[0] < _POSSIBLE:
         return {}
     is_suspect = len(_suspects(block.reshape(-1, 1), np.arange(1), edge, likeness, lone_void))
     return {edge[0]: int(np.argmax(edges == edge))} if is_suspect else {}
@@ -190,16 +225,19 @@ def _suspects(
         distances[is_edge] = np.nan
         void, reach, size = np.fmin.reduce(distances), np.fmax.reduce(distances), np.abs(edge)
         spread = reach - void
-        needed = np.choose(
-            kind, [20 * spread, 1.5 * spread, (spread / 2).clip(size / 8, size / 2), 0.999 * size]
-        )
+        # Bright marks on a dark ground are an image, unless the rest are a few small codes.
+        if_possible = np.where(np.isin(edge, _BYTE_LIMITS), 10, 1.5) * spread
+        if_likely = np.where((repeats >= _HEAP) | bool(step), 0, spread / 2).clip(size / 8, size / 2)
+        needed = np.choose(kind, [20 * spread, 8 * spread, if_possible, if_likely, 0.999 * size])
         is_apart = void > needed
         if step:
             columns = columns[is_apart | np.isnan(void)]
     is_repeated = repeats >= np.where((kind >= _LIKELY) & (size != 99), 2, 3)
     is_lone = (kind >= _LIKELY) & (size >= 999) & (void > lone_void * size)
-    # Two levels, or levels that mirror each other such as -127, 0 and 127, are a scale and no gap.
-    is_scale = np.where(kind >= _LIKELY, np.abs(reach - 2 * size) <= 1, spread == 0)
+    # Two levels, even steps, or levels that mirror each other such as -127, 0 and 127, are a scale and no gap.
+    second = np.fmin.reduce(np.where(distances > void, distances, np.nan))
+    is_even = (np.abs(second - 2 * void) <= 1) | (np.abs(reach - 2 * size) <= 1)
+    is_scale = np.where(kind >= _LIKELY, is_even, spread == 0)
     return columns[is_apart & (is_repeated | is_lone) & ~is_scale]
 
 
@@ -208,7 +246,10 @@ def _likeness(edges: np.ndarray, sign: int) -> np.ndarray:
     is_huge = (sign * edges >= _HUGE) & np.isfinite(edges)
     is_likely = _is_among(edges, _likely_codes()) & (sign < 0)
     is_possible = _is_among(edges, _possible_codes()) & (sign * edges > 0)
-    return np.select([is_huge, is_likely, is_possible], [_SURE, _LIKELY, _POSSIBLE], _UNLIKE)
+    is_round = _is_among(-edges, _round_numbers()) & (sign < 0)
+    return np.select(
+        [is_huge, is_likely, is_possible, is_round], [_SURE, _LIKELY, _POSSIBLE, _ROUND], _UNLIKE
+    )
 
 
 def _is_among(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -235,7 +276,12 @@ def _likely_codes() -> np.ndarray:
 def _possible_codes() -> np.ndarray:
     """Numbers that are codes in some tables and values in others."""
     runs = [number for digit in "678" for number in _repeated(digit, 3)]
-    round_numbers = [digit * 10**power for digit in range(1, 10) for power in range(2, 10)]
-    positive = [*_repeated("9", 2), *runs, 127, 255, 32767, 65535, 2**31 - 1, 2**32 - 1]
-    negative = [9, 9.9, 9.99, 9.999, 77, 88, 998, 9998, *runs, *round_numbers]
+    positive = [9, *_repeated("9", 2), *runs, 127, 255, 32767, 65535, 2**31 - 1, 2**32 - 1]
+    negative = [9, 9.9, 9.99, 9.999, 77, 88, 998, 9998, *runs]
     return np.sort(np.array(positive + [-each for each in negative], np.float32))
+
+
+@cache
+def _round_numbers() -> np.ndarray:
+    """Negated, these are codes in some tables, and in others a floor, such as -100 dB or the -1000 of air in a scan."""
+    return np.array([digit * 10**power for power in range(2, 10) for digit in range(1, 10)], np.float32)

@@ -13,7 +13,7 @@ from distmmf.sources.absent import check_absent_table_chunks
 from distmmf.sources.arrays import ArraySource, dense_values
 from distmmf.sources.labels import align_labels, as_labels, describe_labels, find_column, take_columns
 from distmmf.sources.many_files import open_parts
-from distmmf.sources.markers import watch_for_markers
+from distmmf.sources.markers import refuse_matrix_markers, watch_for_markers
 from distmmf.sources.objects import open_object
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
@@ -146,7 +146,11 @@ def open_square(source: Any, role: Role, options: ReadOptions) -> Source:
             hint = f"if its last columns are no part of the matrix, pass {extra}; {hint}"
         raise InputError(f"{matrix.name} is not square: it is {rows:,} × {columns:,}; {hint}")
     matrix = _without_blank_triangle(align_labels(matrix))
-    return matrix if isinstance(source, Source) else announce(matrix, "rows", "columns")
+    if isinstance(source, Source):
+        return matrix
+    if options.missing is None:
+        refuse_matrix_markers(matrix)
+    return announce(matrix, "rows", "columns")
 
 
 def open_source(data: Any, role: Role, options: ReadOptions) -> Source:

@@ -33,7 +33,9 @@ def marked(values, marker, columns=(0, 1)):
         marked(RNG.integers(0, 3, SHAPE), -127).astype("i1"),
         marked(RNG.integers(0, 101, SHAPE), -128).astype("i1"),
         marked(RNG.integers(0, 3, SHAPE), 255).astype("u1"),
+        marked(RNG.integers(-100, 101, SHAPE), -127).astype("i1"),
         marked(RNG.integers(0, 3, SHAPE), -9),
+        marked(RNG.integers(0, 3, SHAPE), 9),
         marked(RNG.integers(-900, 4000, SHAPE), -32768).astype("i2"),
         marked(MEASURES, 99),
         marked(MEASURES, 999, [2]),
@@ -76,6 +78,12 @@ HONEST = {
     "a constant column": np.c_[MEASURES, np.full(400, 999)],
     "scaled to ±1": np.where(RNG.random(SHAPE) < 0.5, -1, RNG.uniform(0.9, 1, SHAPE)),
     "logs of counts": np.log(RNG.poisson(2, SHAPE) + 1e-12),
+    "rare round amounts": RNG.choice([0, 1, 2, 100], SHAPE, p=[0.9, 0.04, 0.03, 0.03]),
+    "white on a dark ground": marked(RNG.integers(0, 40, SHAPE), 255).astype("u1"),
+    "silence in decibels": marked(RNG.normal(-30, 4, SHAPE), -100),
+    "air in a scan": marked(RNG.normal(40, 30, SHAPE).round(), -1000),
+    "eight levels": 32 * RNG.integers(-4, 4, SHAPE),
+    "a few rows of small integers": RNG.integers(-10, 10, (8, 50_000)),
     "all gaps": np.full(SHAPE, np.nan),
 }
 
@@ -103,3 +111,15 @@ def test_a_marker_far_down_a_large_table_stops_the_fit(tmp_path, monkeypatch):
             distmmf.PPCA(1).fit(data)
     gaps = np.isnan(whole(open_table(tmp_path / "t.zarr", missing=-9999)))
     assert np.argwhere(gaps).tolist() == [[391, 4]]
+
+
+def test_a_matrix_with_a_marker_is_refused_but_not_one_with_a_heavy_edge():
+    correlations = np.corrcoef(RETURNS.T)
+    correlations[1, 4] = correlations[4, 1] = -999
+    with pytest.raises(InputError, match=r"-999 lies far below .* --missing none"):
+        distmmf.factorize(correlations)
+    np.testing.assert_array_equal(whole(distmmf.open_matrix(correlations, missing=())), correlations)
+    weights = np.ones((6, 6))
+    weights[1, 4] = weights[4, 1] = 999
+    for honest in (np.diag(weights.sum(axis=0)) - weights, np.ones((100, 100)) - 100 * np.eye(100)):
+        np.testing.assert_array_equal(whole(distmmf.open_matrix(honest)), honest)
