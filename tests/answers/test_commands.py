@@ -120,4 +120,4 @@ def test_a_large_command_resumes_from_beside_its_output(large, interrupt, run, m
     interrupt(lambda: cli.main(words, standalone_mode=False), unbroken["passes"] - 1)
     assert run(*words)["passes"] == 2
     assert_close(np.load("y.npy"), np.load("x.npy"))
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["b.npy", "matrix.npy", "x.npy", "y.npy"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["b.npy", "matrix.npy", "x.npy", "y.npy"]

@@ -55,6 +55,17 @@ def test_other_programs_read_a_table_back_exactly(tmp_path, ending):
         assert_holds(tmp_path / f"{name}{ending}", FRAME)
 
 
+@pytest.mark.parametrize("ending", [".csv", ".nc", ".npy", ".parquet"])
+def test_a_small_table_can_be_verified(tmp_path, ending):
+    write_table(path := tmp_path / f"small{ending}", FRAME, "values")
+    verify_publication(open_folder(path))
+    with pytest.raises(InputError, match="exists already"):
+        write_table(path, FRAME, "values")
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(distmmf.DamagedStoreError):
+        verify_publication(open_folder(path))
+
+
 def test_workers_write_what_threads_do(tmp_path, client):
     convert(FRAME, tmp_path / "t.csv", client=client)
     assert_holds(tmp_path / "t.csv", FRAME)
@@ -66,7 +77,7 @@ def test_a_name_cannot_lead_out_of_the_output(tmp_path, ending):
     write_table(path := tmp_path / f"t{ending}", series)
     found = READERS[ending](path)
     assert (found.to_dict(), found.index.name) == (series.to_dict(), "km_h")
-    assert list(tmp_path.iterdir()) == [path]
+    assert list(tmp_path.glob("[!.]*")) == [path]
 
 
 def test_no_label_becomes_a_formula(tmp_path):

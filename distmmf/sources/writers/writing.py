@@ -128,7 +128,7 @@ def write_table(
     frame = table.to_frame(table.name or name or "value") if table.ndim == 1 else table
     frame = frame.rename_axis("label" if frame.index.name is None else frame.index.name)
     suffix = ending(output.folder) if isinstance(output, FileOutput) else None
-    with _drafting(output, overwrite, inputs) as draft:
+    with _drafting(output, overwrite, inputs, job=_TABLE) as draft:
         path = Path(draft.folder.url)
         if suffix == ".csv":
             write_csv(frame, path, index=True)
@@ -152,12 +152,15 @@ def write_bytes(
 
 
 @contextmanager
-def _drafting(output: Publication, overwrite: bool, inputs: Iterable[Location | None]) -> Iterator[Draft]:
+def _drafting(
+    output: Publication, overwrite: bool, inputs: Iterable[Location | None], job: str | None = None
+) -> Iterator[Draft]:
+    """Only a file that has a `job` gets a checksum beside it."""
     with output.locked(inputs):
         if not overwrite:
             output.require_vacant()
         yield (draft := output.new_draft())
-        output.commit(draft)
+        output.commit(draft, job)
 
 
 def _as_variables(frame: pd.DataFrame, name: str | None) -> tuple[Template, list[np.ndarray]]:
