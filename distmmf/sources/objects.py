@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from posixpath import join
@@ -12,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from distmmf.errors import InputError
+from distmmf.sources.absent import check_absent_chunks, check_absent_table_chunks
 from distmmf.sources.arrays import IN_MEMORY_BYTES, ArraySource, DaskSource, dense_values
 from distmmf.sources.boxes import BoxSource
 from distmmf.sources.labels import as_labels, find_sample_axis
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers import cf
-from distmmf.sources.readers.datasets import ANNDATA_FRAMES, choose_variable, read_dataset
+from distmmf.sources.readers.datasets import ANNDATA_FRAMES, choose_variable, open_variable, read_dataset
 from distmmf.sources.readers.frames import from_frame
 from distmmf.sources.readers.hdf5 import Hdf5Node
 from distmmf.sources.readers.hdf5_files import read_hdf5_group
@@ -28,11 +30,17 @@ from distmmf.sources.readers.zarr_groups import ZarrNode
 from distmmf.sources.sparse import SparseSource
 from distmmf.sources.views import Decoded
 
+_CODING = {"scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value"}
+_KEEPS_VALUES = re.compile(
+    r"(original|open_dataset|xarray|getitem|concatenate|stack|rechunk|transpose|reshape)-"
+)
+"""The layers of a Dask graph that only read or rearrange."""
+
 
 def open_object(data: Any, role: Role, options: ReadOptions) -> Source:
     if is_instance(data, "xarray", "DataArray", "Dataset"):
         options.require_use("xarray", "an xarray object")
-        return _from_xarray(data, options)
+        return _from_xarray(data, role, options)
     if is_instance(data, "zarr", "Array", "Group"):
         options.require_use("zarr", "a Zarr object")
         name = "the Zarr array" if hasattr(data, "dtype") else "the Zarr group"
@@ -63,7 +71,10 @@ def open_object(data: Any, role: Role, options: ReadOptions) -> Source:
     if is_instance(data, "dask.dataframe", "DataFrame"):
         table = _from_dask(data.to_dask_array(lengths=True), "the DataFrame", 0)
         return table.replace(column_labels=as_labels(data.columns))
-    return _from_array(data, "the array", 0)
+    source = _from_array(data, "the array", 0)
+    if isinstance(source, DaskSource):
+        _check_stores(_graph_inputs(data.dask), data.ndim, source.name, role, options)
+    return source
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:
@@ -89,7 +100,7 @@ def _from_array(data: Any, name: str, sample_axis: int) -> Source:
 
 
 def _from_dask(data: Any, name: str, sample_axis: int) -> Source:
-    stored = list(_zarr_arrays(data.dask))
+    stored = list(_zarr_arrays(_graph_inputs(data.dask)))
     # A graph that only reads a Zarr array is better read directly, where absent and changing chunks show.
     is_plain = data.name.startswith("from-zarr-") and len(data.dask.layers) == 2
     if is_plain and stored and stored[0].shape == data.shape:
@@ -98,15 +109,30 @@ def _from_dask(data: Any, name: str, sample_axis: int) -> Source:
     return DaskSource(data, name, sample_axis, folders)
 
 
-def _zarr_arrays(graph: Any) -> Iterator[Any]:
-    """Those that a Dask graph reads, directly or through xarray's wrappers."""
-    for key in graph.layers:
-        value = graph.layers[key].get(key) if str(key).startswith("original-") else None
+def _graph_inputs(graph: Any) -> list[Any]:
+    """The stored arrays that a Dask graph reads."""
+    return [layer.get(key) for key, layer in graph.layers.items() if str(key).startswith("original-")]
+
+
+def _zarr_arrays(inputs: Iterable[Any]) -> Iterator[Any]:
+    """Those among the inputs, or behind xarray's wrappers."""
+    for value in inputs:
         while value is not None and not is_instance(value, "zarr", "Array"):
             is_xarray = type(value).__module__.startswith("xarray.")
             value = getattr(value, "array", getattr(value, "_array", None)) if is_xarray else None
         if value is not None:
             yield value
+
+
+def _check_stores(inputs: Iterable[Any], ndim: int, name: str, role: Role, options: ReadOptions) -> None:
+    """Judge the absent chunks behind a lazy object, which Dask and xarray would read as the fill value."""
+    for array in () if options.allow_absent else _zarr_arrays(inputs):
+        if array.ndim == ndim and array.dtype.kind in "biuf":
+            stored = open_variable(ZarrNode(array), f"the store behind {name}", 0, ReadOptions(missing=()))
+            is_matrix = role != "table" and ndim == 2 and array.shape[0] == array.shape[1]
+            (check_absent_chunks if is_matrix else check_absent_table_chunks)(
+                Decoded(stored, options.gap_numbers)
+            )
 
 
 def _from_h5py(data: Any, role: Role, options: ReadOptions) -> Source:
@@ -149,7 +175,7 @@ def _from_anndata(data: Any, role: Role, options: ReadOptions) -> Source:
     )
 
 
-def _from_xarray(data: Any, options: ReadOptions) -> Source:
+def _from_xarray(data: Any, role: Role, options: ReadOptions) -> Source:
     if is_instance(data, "xarray", "Dataset"):
         shapes = {key: variable.shape for key, variable in data.data_vars.items()}
         bounds = {each.attrs.get("bounds") for each in data.variables.values()} - {options.variable}
@@ -158,9 +184,14 @@ def _from_xarray(data: Any, options: ReadOptions) -> Source:
         ]
     name = "the DataArray" if data.name is None else repr(data.name)
     axis = find_sample_axis(data.dims, options.sample_dim, name)
+    if data.ndim > 1:
+        # Any public way to the values of a lazy variable would load them.
+        inputs = _graph_inputs(data.data.dask) if data.chunks else [getattr(data.variable, "_data", None)]
+        _check_stores(inputs, data.ndim, name, role, options)
+    trust = _trust_in_range(data, options)
     if data.chunks is None and data.nbytes > IN_MEMORY_BYTES and "source" in data.encoding:
         data = data.chunk("auto")
-    source = _decoded_variable(data.variable, name, axis, options.missing != ())
+    source = _decoded_variable(data.variable, name, axis, trust)
     if isinstance(source, Decoded) and isinstance(source.base, DaskSource):
         source = source.base.mapped(source.decoding)
     coords = {}
@@ -171,21 +202,40 @@ def _from_xarray(data: Any, options: ReadOptions) -> Source:
     return cf.labelled(source, variable, data.dims, data.attrs, axis, coords, data.shape)
 
 
-def _decoded_variable(variable: Any, name: str, sample_axis: int, trusts_range: bool) -> Source:
-    """xarray moves what it has decoded from the attributes to the encoding, and drops that in any arithmetic."""
+def _trust_in_range(data: Any, options: ReadOptions) -> cf.Trust:
+    """Arithmetic keeps a valid range and drops the encoding, but a change in place keeps both."""
+    has_range = "dtype" in data.encoding and data.attrs.keys() & {"valid_range", "valid_min", "valid_max"}
+    trust = cf.trust_in_range(options, "usual" if has_range else "none")
+    return "doubted" if trust == "usual" and not _is_as_in_file(data) else trust
+
+
+def _is_as_in_file(data: Any) -> bool:
+    if data.chunks:
+        graph = data.data.dask
+        return bool(_graph_inputs(graph)) and all(_KEEPS_VALUES.match(str(key)) for key in graph.layers)
+    if not getattr(data.variable, "_in_memory", True):
+        return True
+    xarray, is_decoded = sys.modules["xarray"], not data.attrs.keys() & _CODING
+    with (
+        suppress(KeyError, OSError, TypeError, ValueError),
+        xarray.open_dataset(data.encoding["source"], chunks="auto", mask_and_scale=is_decoded) as file,
+    ):
+        stored = file[data.name]
+        places = {dim: data[dim].variable for dim in stored.indexes if dim in data.coords}
+        return stored.sel(places).variable.broadcast_equals(data.variable)
+    return False
+
+
+def _decoded_variable(variable: Any, name: str, sample_axis: int, trust: cf.Trust) -> Source:
+    """xarray moves what it has decoded from the attributes to the encoding, and drops that in arithmetic."""
     encoding = variable.encoding
     is_as_read = "dtype" in encoding
-    is_netcdf, trusts_range = is_as_read and "filters" not in encoding, is_as_read and trusts_range
+    is_netcdf = is_as_read and "filters" not in encoding
     if (flag := cf.text(encoding.get("_Unsigned", ""))) != flag.lower():
         # xarray takes "True" for no flag at all.
         variable = sys.modules["xarray"].conventions.encode_cf_variable(variable)
         variable.attrs["_Unsigned"], encoding = flag, {}
     source = _from_array(variable.data, name, sample_axis)
-    if (
-        encoding.keys() & {"scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value"}
-        and is_as_read
-    ):
-        return cf.masked(
-            source, variable.attrs | encoding, np.dtype(encoding["dtype"]), is_netcdf, trusts_range
-        )
-    return cf.decoded(source, variable.attrs, is_netcdf, trusts_range)
+    if is_as_read and encoding.keys() & _CODING:
+        return cf.masked(source, variable.attrs | encoding, np.dtype(encoding["dtype"]), is_netcdf, trust)
+    return cf.decoded(source, variable.attrs, is_netcdf, trust)

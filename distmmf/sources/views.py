@@ -53,21 +53,21 @@ class Decoding:
     markers: tuple[float, ...]
     """The stored values that stand for gaps."""
     unpack: Callable[[np.ndarray], np.ndarray] | None = None
-    valid: tuple[float, float] | None = None
-    """Unpacked values outside this range are gaps too."""
+    find_invalid: Callable[[np.ndarray], np.ndarray] | None = None
+    """Tells which of the unpacked values are gaps too."""
 
     def __call__(self, block: np.ndarray) -> None:
         with np.errstate(over="ignore"):
-            markers, valid = np.array(self.markers, block.dtype), np.array(self.valid or (), block.dtype)
+            markers = np.array(self.markers, block.dtype)
         for rows in spans(len(block), max(1, _DECODED_ENTRIES * len(block) // max(block.size, 1))):
             values, gaps = block[rows], np.zeros(block[rows].shape, bool)
             for marker in markers:
                 gaps |= values == marker
             if self.unpack:
                 values[...] = self.unpack(values)
-            if self.valid:
-                gaps |= (values < valid[0]) | (values > valid[1])
             np.copyto(values, np.nan, where=gaps)
+            if self.find_invalid:
+                np.copyto(values, np.nan, where=self.find_invalid(values))
 
 
 class Decoded(View):

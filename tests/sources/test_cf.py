@@ -110,6 +110,33 @@ def test_a_valid_range_can_be_waived_and_does_not_outlive_arithmetic(tmp_path):
     assert whole(open_table(celsius)).ravel().tolist() == [7, 17, 27, 127]
 
 
+@pytest.mark.parametrize("chunks", [None, {}])
+def test_a_valid_range_holds_for_an_object_only_while_it_has_its_files_values(tmp_path, chunks):
+    rain = xr.DataArray(
+        [[1.0, 5], [3, -7], [8, 4]], {"time": [10, 20, 30]}, ("time", "x"), "v", {"valid_min": 0.0}
+    )
+    rain.to_netcdf(tmp_path / "a.nc")
+    with xr.open_dataarray(tmp_path / "a.nc", chunks=chunks) as read:
+        for same in (read[1:], read[1:].compute(), read[1:].chunk(1)):
+            np.testing.assert_array_equal(whole(open_table(same)), [[3, NAN], [8, 4]])
+        in_place = read.copy()
+        in_place -= 4
+        for changed in (in_place, read.copy(data=read.data - 4)):
+            with pytest.raises(InputError, match="outside its valid range"):
+                whole(open_table(changed))
+            np.testing.assert_array_equal(whole(open_table(changed, missing=())), rain - 4)
+            assert np.isnan(whole(open_table(changed, missing="invalid"))).sum() == 3
+
+
+def test_anomalies_that_were_saved_with_their_old_range_are_refused(tmp_path):
+    anomalies = np.random.default_rng(0).standard_normal((50, 8))
+    xr.DataArray(anomalies, name="rain", attrs={"valid_min": 0.0}).to_netcdf(path := tmp_path / "a.nc")
+    with pytest.raises(InputError, match=r"--missing none .* --missing invalid"):
+        open_table(path)
+    np.testing.assert_array_equal(whole(open_table(path, missing=())), anomalies)
+    np.testing.assert_array_equal(np.isnan(whole(open_table(path, missing="invalid"))), anomalies < 0)
+
+
 def test_wide_integers_keep_their_digits_and_plain_hdf5_has_no_default_fill(tmp_path):
     path = write_variable(tmp_path / "a.nc", "i4", 2**30 + np.arange(4), {"scale_factor": F4(0.5)})
     assert np.diff(whole(open_table(path)).ravel()).tolist() == [0.5] * 3

@@ -78,6 +78,25 @@ def test_a_refused_store_is_accepted_once_it_is_complete(tmp_path):
     assert check_absent_chunks(source) == 0
 
 
+def test_absent_chunks_are_judged_behind_xarray_and_dask_as_at_a_path(tmp_path):
+    counts, blocks = np.arange(1, 65).reshape(8, 8), np.kron(np.eye(2, dtype=int), np.ones((4, 4), int))
+    variables = {"counts": counts, "reals": counts / 2, "blocks": blocks}
+    xr.Dataset({key: (("a", "b"), each) for key, each in variables.items()}).chunk(4).to_zarr(tmp_path / "a")
+    for key in ("counts", "reals"):
+        (tmp_path / "a" / key / "c/1/1").unlink()
+    for way in (
+        lambda key: xr.open_zarr(tmp_path / "a")[key],
+        lambda key: xr.open_zarr(tmp_path / "a", chunks=None)[key],
+        lambda key: xr.open_zarr(tmp_path / "a")[key].astype("f4"),
+        lambda key: dask.array.from_zarr(tmp_path / "a" / key).astype("f4"),
+    ):
+        with pytest.raises(InputError, match=r"1 of the 4 chunks .* are absent"):
+            open_table(way("counts"))
+        assert (whole(open_table(way("counts"), allow_absent=True)) == 0).sum() == 16
+        assert np.isnan(whole(open_table(way("reals")))).sum() == 16
+        np.testing.assert_array_equal(whole(open_matrix(way("blocks"))), blocks)
+
+
 def test_a_dask_graph_is_refused_where_workers_cannot_see_its_store(tmp_path, client):
     xr.Dataset({"v": (("a", "b"), TABLE)}).to_zarr(tmp_path / "a")
     graphs = [2 * xr.open_zarr(tmp_path / "a").v, 2 * dask.array.from_zarr(tmp_path / "a/v")]

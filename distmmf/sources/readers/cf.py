@@ -15,16 +15,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf, isfinite
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.labels import as_labels, with_coordinates
+from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import Source
 from distmmf.sources.views import Decoded
 
 Attrs = Mapping[str, Any]
+Trust = Literal["none", "doubted", "usual", "full"]
+"""How far a valid range is believed. It outlives arithmetic, as in the anomalies of a field, and is then wrong."""
+
+_MOST_INVALID_SHARE, _MOST_FLAGS = 0.1, 64
 
 _DEFAULT_FILL = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36}
 _DEFAULT_FILL |= {
@@ -93,6 +98,36 @@ class Packing:
         return values.astype(np.int64).astype(self.stored) if "_Unsigned" in self.attrs else values
 
 
+@dataclass(frozen=True)
+class ValidRange:
+    """The least and the greatest valid value of a variable, after unpacking."""
+
+    low: float
+    high: float
+    name: str
+    trust: Trust
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """Which values are gaps. Flags and strays are, but a wide spread of values shows that the range is stale."""
+        with np.errstate(over="ignore"):
+            low, high = np.array([self.low, self.high], values.dtype)
+        is_outside = (values < low) | (values > high)
+        if self.trust == "full" or not (count := np.count_nonzero(is_outside)):
+            return is_outside
+        is_common = count > _MOST_INVALID_SHARE * np.count_nonzero(values == values)
+        if self.trust == "doubted" or (is_common and len(np.unique(values[is_outside])) > _MOST_FLAGS):
+            raise InputError(
+                f"{self.name} has values such as {values[is_outside][0]:g} outside its valid range, {low:g} to "
+                f"{high:g}, which may date from before they were changed; pass --missing none to keep them, or "
+                "--missing invalid if they are gaps (missing=() or missing='invalid', which open_table takes too)"
+            )
+        return is_outside
+
+
+def trust_in_range(options: ReadOptions, otherwise: Trust = "usual") -> Trust:
+    return "none" if options.missing == () else "full" if "invalid" in options.gap_texts else otherwise
+
+
 def text(value: Any) -> str:
     if isinstance(value, np.ndarray | list) and len(value := np.ravel(value)) == 1:
         value = value[0]
@@ -109,24 +144,24 @@ def numbers(value: Any) -> np.ndarray:
     return np.empty(0)
 
 
-def decoded(source: Source, attrs: Attrs, is_netcdf: bool, trusts_range: bool = True) -> Source:
+def decoded(source: Source, attrs: Attrs, is_netcdf: bool, trust: Trust) -> Source:
     """Stored values with their packing undone, and NaN for each gap."""
     packing = Packing.of(attrs, source.stored_dtype or source.dtype, source.name)
     markers = _markers(attrs, packing, is_netcdf)
-    valid = _valid_range(attrs, packing, source.name) if trusts_range else None
+    valid = _valid_range(attrs, packing, source.name, trust)
     if not (markers or packing.attrs or valid):
         return source
     return Decoded(source, markers, packing if packing.attrs else None, valid)
 
 
-def masked(source: Source, attrs: Attrs, stored: np.dtype, is_netcdf: bool, trusts_range: bool) -> Source:
+def masked(source: Source, attrs: Attrs, stored: np.dtype, is_netcdf: bool, trust: Trust) -> Source:
     """Values that xarray has decoded by these attributes, with NaN for the gaps that it has left."""
     packing = Packing.of(attrs, stored, source.name)
     markers = _markers(attrs, packing, is_netcdf)
     if stored.kind != "f" or numbers(attrs.get("missing_value", stored.type(0))).dtype == stored:
         # xarray has applied the declared markers. It misses only those whose precision is not the values'.
         markers = () if "_FillValue" in attrs else _markers({}, packing, is_netcdf)
-    valid = _valid_range(attrs, packing, source.name) if trusts_range else None
+    valid = _valid_range(attrs, packing, source.name, trust)
     if not (markers or valid):
         return source
     return Decoded(source, tuple(packing(np.array(markers)).tolist()), None, valid)
@@ -145,8 +180,9 @@ def _markers(attrs: Attrs, packing: Packing, is_netcdf: bool) -> tuple[float, ..
     return tuple(dict.fromkeys(map(float, packing.as_stored(known))))
 
 
-def _valid_range(attrs: Attrs, packing: Packing, name: str) -> tuple[float, float] | None:
-    """The least and the greatest valid value, after unpacking."""
+def _valid_range(attrs: Attrs, packing: Packing, name: str, trust: Trust) -> ValidRange | None:
+    if trust == "none":
+        return None
     if len(both := numbers(attrs.get("valid_range"))) == 2:
         ends = [both[:1], both[1:]]
     else:
@@ -168,7 +204,7 @@ def _valid_range(attrs: Attrs, packing: Packing, name: str) -> tuple[float, floa
         low,
         high,
     )
-    return low - margin, high + margin
+    return ValidRange(low - margin, high + margin, name, trust)
 
 
 def _is_in_stored_units(ends: np.ndarray, packing: Packing) -> bool:

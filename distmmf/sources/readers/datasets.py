@@ -92,7 +92,9 @@ def read_dataset(root: Node, name: str, role: Role, options: ReadOptions) -> Sou
 def open_variable(node: Node, name: str, sample_axis: int, options: ReadOptions) -> Source:
     """An array, decoded. Parts that were never written are refused, unless they read as gaps."""
     reader = node.open(name)
-    source = cf.decoded(as_source(reader, sample_axis), node.attrs, node.is_netcdf, options.missing != ())
+    source = cf.decoded(
+        as_source(reader, sample_axis), node.attrs, node.is_netcdf, cf.trust_in_range(options)
+    )
     decode = source.decode if isinstance(source, Decoded) else float
     if not (options.allow_absent or all(isnan(decode(value)) for value in reader.unwritten_values)):
         raise InputError(
