@@ -98,6 +98,12 @@ class Joined(Streamed):
         return min(height, self.shape[0]), self.shape[1] if is_reordered else width
 
 
+def runs_of(kept: np.ndarray) -> list[slice]:
+    """The stretches of rows that are kept."""
+    edges = np.flatnonzero(np.diff(kept, prepend=False, append=False)).tolist()
+    return list(map(slice, edges[::2], edges[1::2]))
+
+
 def _starts(segment: Segment, top: int) -> np.ndarray:
     part, rows, _ = segment
     own = part.starts if isinstance(part, Streamed) else np.zeros(1, int)

@@ -11,7 +11,7 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.absent import check_absent_table_chunks
-from distmmf.sources.joined import Joined, Segment
+from distmmf.sources.joined import Joined, Segment, runs_of
 from distmmf.sources.labels import counts_up
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Layout, Source, show_label
@@ -73,7 +73,7 @@ def _table(found: Parts, options: ReadOptions) -> Source:
     segments = [
         Segment(table, rows, order)
         for table, order, top in zip(tables, orders, tops, strict=False)
-        for rows in _runs(kept[top : top + table.shape[0]])
+        for rows in runs_of(kept[top : top + table.shape[0]])
     ]
     return Joined(segments, found.name).replace(
         row_labels=None if labels is None else labels[kept],
@@ -247,11 +247,6 @@ def _without_overlap(labels: np.ndarray, tables: list[Source], options: ReadOpti
             "from one file, or --overlap keep if they are different samples (overlap=)"
         )
     return kept
-
-
-def _runs(kept: np.ndarray) -> list[slice]:
-    edges = np.flatnonzero(np.diff(kept, prepend=False, append=False)).tolist()
-    return list(map(slice, edges[::2], edges[1::2]))
 
 
 def _layout(layouts: list[Layout | None], kept: np.ndarray) -> Layout | None:

@@ -24,7 +24,7 @@ _APPLIES_TO = {
     "header": (*_TEXTS, "table", "edges", "condensed"),
     "index_column": (*_EDGE_HOLDERS, "table", "condensed", "DataFrame"),
     "skip_rows": _ANY_TEXT,
-    "skip_lines": _ANY_TEXT,
+    "skip_lines": (*_ANY_TEXT, "parquet", "DataFrame"),
     "rows": _ANY_TEXT,
     "totals": (*_TEXTS, "table"),
     "nodes": _EDGE_HOLDERS,

@@ -281,3 +281,16 @@ def test_a_missing_library_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(InputError, match=r'pip install "\.\[netcdf\]"'):
         open_table(tmp_path / "a.h5")
+
+
+def test_a_row_of_codes_among_dates_is_refused_in_frames_and_parquet(tmp_path):
+    days = [f"2001-01-{day:02}" for day in range(1, 30)]
+    frame = pd.DataFrame(TABLE, [days[0], "Codes:", *days[1:]]).add_prefix("x")
+    frame.to_parquet(tmp_path / "t.parquet")
+    for data in (frame, tmp_path / "t.parquet"):
+        with pytest.raises(InputError, match=r"'Codes:' on line 2 .*\(skip_lines=\[2\]"):
+            open_table(data)
+        table = open_table(data, skip_lines=[2])
+        np.testing.assert_array_equal(whole(table), np.delete(TABLE, 1, axis=0))
+        assert (table.row_labels.tolist(), table.column_labels[0]) == (days, "x0")
+        np.testing.assert_array_equal(whole(open_table(data, skip_lines=())), TABLE)

@@ -98,6 +98,8 @@ def read_typed_edges(
     names: list[str], column: Callable[[int], pa.ChunkedArray], options: ReadOptions, name: str
 ) -> Source:
     """The edges in a DataFrame or Parquet file, whose columns are fetched by position."""
+    if options.skip_lines:
+        raise InputError(f"--skip-line (skip_lines=) does not apply to the edges in {name}")
     chosen = choose_edge_columns(names, len(names), list(range(len(names))), options, name)
     heads, tails = map(column, chosen.ends)
     if not (pa.types.is_integer(heads.type) and heads.type == tails.type != pa.uint64()):

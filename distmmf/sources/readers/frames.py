@@ -13,6 +13,7 @@ from distmmf.sources.labels import as_labels, find_column
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, working_dtype
 from distmmf.sources.readers.cells import end_columns, names_an_index, require_labels, undecided_index
+from distmmf.sources.readers.odd_rows import without_odd_rows
 
 FIRST_CELLS = 200
 
@@ -41,7 +42,7 @@ def from_frame(frame: Any, role: Role, options: ReadOptions) -> Source:
         source.row_labels = as_labels(frame.index if labels is None else frame.iloc[:, labels])
     if not numbers.columns.equals(RangeIndex(len(values))) or source.row_labels is not None:
         source.column_labels = as_labels(numbers.columns)
-    return source
+    return without_odd_rows(source, role, options)
 
 
 def lists_edges(names: list[str], role: Role, options: ReadOptions, is_square: bool) -> bool:

@@ -19,6 +19,7 @@ from distmmf.sources.readers.arrow_columns import column_labels, dense_rows
 from distmmf.sources.readers.edges import read_typed_edges
 from distmmf.sources.readers.frames import FIRST_CELLS, frame_columns, lists_edges
 from distmmf.sources.readers.input_file import InputFile
+from distmmf.sources.readers.odd_rows import without_odd_rows
 from distmmf.sources.readers.streamed_file import StreamedFile
 from distmmf.sources.staging import BLOCK_BYTES
 
@@ -45,7 +46,7 @@ def read_parquet(file: InputFile, role: Role, options: ReadOptions) -> Source:
         table = ParquetRows(file, parquet, [fields[column] for column in values])
         table.row_labels = _row_labels(parquet, index if labels is None else [names[labels]])
     table.column_labels, table.has_dropped = as_labels([names[column] for column in values]), True
-    return table
+    return without_odd_rows(table, role, options)
 
 
 def read_parquet_edges(

@@ -15,11 +15,11 @@ from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.arrow_columns import column_labels, integers_or_text, text_labels
 from distmmf.sources.readers.input_file import InputFile
+from distmmf.sources.readers.odd_rows import ends_with_totals, refuse_odd_labels
 from distmmf.sources.readers.streamed_file import StreamedFile
 from distmmf.sources.readers.text.delimited import DelimitedText, Place
 from distmmf.sources.readers.text.edge_lists import is_edge_list, read_edges
 from distmmf.sources.readers.text.layout import find_columns
-from distmmf.sources.readers.text.odd_rows import ends_with_totals, refuse_odd_labels
 from distmmf.sources.readers.text.parsing import Parser
 from distmmf.sources.readers.text.triangles import ids_beside, read_triangle
 from distmmf.sources.spill import collect_rows
@@ -50,10 +50,9 @@ def read_rows(
         table = Joined([Segment(table, slice(0, table.shape[0] - 1))], text.name)
         cells = None if cells is None else cells[:-1]
     if cells is not None:
-        cells = integers_or_text(cells)
+        table.row_labels = column_labels(integers_or_text(cells))
         if not is_matrix and options.skip_lines is None:
-            refuse_odd_labels(cells, text, parser.columns.first_line)
-        table.row_labels = column_labels(cells)
+            refuse_odd_labels(table.row_labels, text.lines_of_rows(parser.columns.first_line), text.name)
     if parser.columns.names is not None:
         table.column_labels = text_labels(parser.columns.names[parser.columns.values].tolist())
     elif cells is None and (ids := ids_beside(file)) is not None and len(ids) == table.shape[0]:

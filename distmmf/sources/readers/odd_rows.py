@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import logging
+import re
+from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from distmmf.errors import InputError
-from distmmf.sources.protocol import Source, spans
-from distmmf.sources.readers.arrow_columns import as_vector
-from distmmf.sources.readers.text.delimited import DelimitedText
+from distmmf.sources.joined import Joined, Segment, runs_of
+from distmmf.sources.options import ReadOptions, Role
+from distmmf.sources.protocol import Source, show_label, spans
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 _MEANS = ("mean", "average")
@@ -61,29 +61,45 @@ def _sums(table: Source) -> np.ndarray:
         return np.sum([np.nansum(table.read(band, slice(None)), axis=0) for band in bands], axis=0)
 
 
-def refuse_odd_labels(labels: pa.ChunkedArray, text: DelimitedText, first_line: int) -> None:
+def without_odd_rows(table: Source, role: Role, options: ReadOptions) -> Source:
+    """A DataFrame's or Parquet file's table without the lines to skip, which are its rows, counted from 1."""
+    labels, count = table.row_labels, table.shape[0]
+    if options.skip_lines is None and labels is not None and role not in ("matrix", "graph"):
+        refuse_odd_labels(labels, range(1, count + 1), table.name)
+    if not options.skip_lines:
+        return table
+    kept = ~np.isin(np.arange(1, count + 1), options.skip_lines)
+    if not kept.any():
+        raise InputError(f"{table.name} is empty once those rows are left out")
+    rest = Joined([Segment(table, rows) for rows in runs_of(kept)], table.name)
+    labels = None if labels is None else labels[kept]
+    return rest.replace(row_labels=labels, column_labels=table.column_labels, has_dropped=True)
+
+
+def refuse_odd_labels(labels: np.ndarray, lines_of_rows: Iterable[int], name: str) -> None:
     """Refuse a few rows whose labels are of another kind than the rest, as "Codes:" is among dates."""
-    if labels.type != pa.string() or not len(odd := _odd_rows(labels)):
+    if labels.dtype.kind != "U" or not len(labels) or not len(odd := _odd_rows(labels)):
         return
-    lines = np.fromiter(islice(text.lines_of_rows(first_line), odd[-1] + 1), int)[odd].tolist()
-    usual = labels[next(row for row in range(len(labels)) if row not in odd)].as_py()
+    lines = np.fromiter(islice(lines_of_rows, odd[-1] + 1), int)[odd].tolist()
+    usual = labels[next(row for row in range(len(labels)) if row not in odd)]
     raise InputError(
-        f"the label {labels[int(odd[0])].as_py()[:40]!r} on line {lines[0]} of {text.name} is unlike the others, "
-        f"such as {usual[:40]!r}, so its row may be no sample; pass {' '.join(f'--skip-line {n}' for n in lines)} "
+        f"the label {show_label(labels[odd[0]])} on line {lines[0]} of {name} is unlike the others, "
+        f"such as {show_label(usual)}, so its row may be no sample; pass {' '.join(f'--skip-line {n}' for n in lines)} "
         f"to leave it out, or --skip-line none to keep it (skip_lines={lines} or skip_lines=())"
     )
 
 
-def _odd_rows(labels: pa.ChunkedArray) -> np.ndarray:
-    def match(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
-        return as_vector(pc.match_substring_regex(cells, pattern, ignore_case=True), bool)
+def _odd_rows(labels: np.ndarray) -> np.ndarray:
+    def match(cells: np.ndarray, pattern: str) -> np.ndarray:
+        return np.fromiter(map(bool, map(re.compile(pattern, re.IGNORECASE).match, cells.tolist())), bool)
 
     count = len(labels)
     if match(labels[:100], _DATE_OR_NUMBER).mean() > 0.5:
-        odd = ~match(labels, rf"^\d|{_DATE_OR_NUMBER}")
+        odd = ~np.char.isdecimal(labels.astype("U1"))
+        odd[odd] = ~match(labels[odd], _DATE_OR_NUMBER)
         # A bare number is as odd among dates as a word is: it is the year of a yearly sum, or a code.
         if match(labels[:100], r"^\d+[-/]\d").mean() > 0.5:
-            odd |= match(labels, r"^\d+$")
+            odd |= np.char.isdecimal(labels)
         return np.flatnonzero(odd) if odd.sum() <= min(_MOST_ODD_ROWS, count / 4) else np.empty(0, int)
     # Among names, only the block of statistics that begins with a mean can be told apart.
     top = max(count - _MOST_ODD_ROWS, count // 2, 1)
