@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
+
 import distmmf
 from benchmarks.harness import Row, timed
 from benchmarks.inputs import write_kernel
@@ -33,6 +35,19 @@ def run(folder: Path, large: bool) -> Iterator[Row]:
                 f"{traffic / 1e6:.0f} MB through the driver ({traffic / (4 * size**2):.1%} of the matrix)"
             )
             yield Row(f"{size:,} rows: outside parallel steps", serial, "the whole job", seconds, note)
+    yield _on_many_workers(folder, 16 if large else 4, 16384 if large else 4096)
+
+
+def _on_many_workers(folder: Path, workers: int, size: int) -> Row:
+    """With more workers than cores this shows no gain, only what so many cost."""
+    source, results = write_kernel(folder / "matrix", size), []
+    for count in (workers, 2):
+        with local_cluster(count, "1GB") as client:
+            factorize = partial(distmmf.factorize, source, folder / "out", core_size=256, overwrite=True)
+            results.append(timed(partial(factorize, client=client), repeats=3))
+    (many, f), (two, other) = results
+    note = f"the same graph: {np.array_equal(f.rotations, other.rotations)}"
+    return Row(f"{size:,} rows on {workers} worker processes", many, "two workers", two, note)
 
 
 def _recording(run_step, steps: list):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import distmmf
 from distmmf.jobs.job import run_job
@@ -110,6 +111,14 @@ def test_tolerance_is_met_and_used_even_if_the_estimates_are_too_hopeful(toleran
     assert_valid(f, MATRIX[:900, :900])
 
 
+def test_a_sparse_matrix_that_fills_in_under_a_tolerance_is_still_measured():
+    matrix = random_graph(900, 70) + 50 * sp.eye_array(900)
+    f = distmmf.factorize(matrix, order=16, tolerance=0.012)
+    assert "standard_error" not in f.info
+    assert "Measuring" in f.info["timings"]
+    assert_valid(f, matrix)
+
+
 def test_tolerance_beyond_memory_names_the_reachable_error():
     with pytest.raises(distmmf.TooLargeError, match=r"more rows than memory holds.*relative error is 0\.\d+"):
         distmmf.factorize(indefinite(900), tolerance=0.01, memory_limit="15MB")
@@ -205,5 +214,4 @@ def test_the_blocks_tuples_stand(monkeypatch):
     standing = {frozenset(members) for members in rule.standing.tolist()}
     defended = shared(distmmf.factorize(matrix, initial_size=500))
     monkeypatch.setattr(factorize, "factorize_block", lambda *_: replace(rule, standing=rule.standing[:0]))
-    print(defended, shared(distmmf.factorize(matrix, initial_size=500)), len(standing))
     assert defended > 1.5 * shared(distmmf.factorize(matrix, initial_size=500))

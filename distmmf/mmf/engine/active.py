@@ -26,17 +26,17 @@ class Stage:
     number: int
     routing: Routing
     seed: int
-    attempt: int = 0
-    """Under a tolerance, a compression that costs too much is tried again with fewer levels."""
+    kept_levels: int = 0
+    """In this attempt at a compression. Under a tolerance, one that costs too much is tried again with fewer."""
 
     def name(self, part: str) -> str:
         """For a step, or for its folder in scratch."""
-        return f"{self.folder}/stage-{self.number}/{part}"
+        return f"{self.folder}/stage-{self.number}-{len(self.routing.rows)}/{part}"
 
     @property
     def attempt_folder(self) -> str:
         """For what a compression writes, which no two attempts may share."""
-        return self.name(f"attempt-{self.attempt}")
+        return self.name(f"levels-{self.kept_levels}")
 
     def output(self, part: str) -> str:
         return f"{self.attempt_folder}/{part}"

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import ceil
+from math import ceil, sqrt
 
 import numpy as np
 
 from distmmf.jobs.job import Job
 from distmmf.kernels.search.greedy import renumbered
-from distmmf.mmf.engine.search import NARROW, SPARSE, WIDE, SearchRule, search_in_one_piece
+from distmmf.mmf.engine.search import MIDDLE, NARROW, SPARSE, WIDE, SearchRule, search_in_one_piece
 
 CORE_SHARE = 1 / 8
 LEAST_TRIAL_SIZE = 200
 """A smaller block has too few levels to show what wide wavelets cost."""
-WIDE_MARGIN = 0.82
-"""Wide wavelets must bring the block's error down to this share, as the matrix has more levels that pay for them."""
+WIDE_MARGIN, MIDDLE_MARGIN = 0.82, 0.9
+"""Wide wavelets must bring the block's error down to the first share, as the matrix has more levels that pay for them.
+Down to the second, they earn one sibling."""
 
 
 def factorize_block(block: np.ndarray, rows: np.ndarray, job: Job, order: int) -> SearchRule:
@@ -32,5 +33,9 @@ def factorize_block(block: np.ndarray, rows: np.ndarray, job: Job, order: int) -
     count = len(block) - ceil(CORE_SHARE * len(block))
     with job.runner.on_driver():
         trials = job.step("block", "Factorizing the random block", search_in_one_piece, rules, block, count)
-    chosen = int(trials[-1]["errors"].sum() < WIDE_MARGIN**2 * trials[0]["errors"].sum())
-    return replace(rules[chosen], standing=renumbered(trials[chosen]["tuples"], rows))
+    first, last = (sqrt(trial["errors"].sum()) for trial in (trials[0], trials[-1]))
+    chosen = -1 if last < WIDE_MARGIN * first else 0
+    rule = (
+        plain.with_siblings(MIDDLE) if WIDE_MARGIN * first <= last < MIDDLE_MARGIN * first else rules[chosen]
+    )
+    return replace(rule, standing=renumbered(trials[chosen]["tuples"], rows))

@@ -14,7 +14,7 @@ from distmmf.kernels.search.greedy import Levels, renumbered
 from distmmf.mmf.engine.active import Active, Compression, Stage, heirs
 from distmmf.mmf.engine.estimates import shared_out, with_held_out_error
 from distmmf.mmf.engine.held import HELD_SIZE, HeldMatrix
-from distmmf.mmf.engine.measure import measure
+from distmmf.mmf.engine.measure import Measurement, measure
 from distmmf.mmf.engine.options import MEASURED_SIZE, Options
 from distmmf.mmf.engine.plan import largest_core
 from distmmf.mmf.engine.route import Routing, route
@@ -78,18 +78,16 @@ class _Insertion:
             self._require_core_in_memory()
             core_size = len(self.rows)
         f = self._finish(core_size, exponent, refit_steps)
-        return (
-            with_held_out_error(f, self.active.sketch, self.job)
-            if isinstance(self.active, SketchedMatrix)
-            else f
-        )
+        if isinstance(self.active, SketchedMatrix):
+            return with_held_out_error(f, self.active.sketch, self.job)
+        return f
 
     def _retire(self, least_size: int, budget: float) -> bool:
         """Run stages until so few rows are left. False if the budget ends them sooner."""
         while len(self.rows) > least_size or self._awaits_measuring():
             if isinstance(self.active, SketchedMatrix) and self.active.source is not None:
                 self._sketch_and_measure(self.active.source, self.active.sketch.exponent, least_size, budget)
-            elif not self._run_stage(least_size, budget):
+            elif not self._run_stage(least_size, budget) and not self._awaits_measuring():
                 return len(self.rows) <= least_size
         return True
 
@@ -109,18 +107,7 @@ class _Insertion:
         number = np.full(self.size, -1)
         number[rows] = np.arange(len(rows))
         found = self.levels.select(slice(len(earlier.tuples), None)).renumbered(number)
-        while True:
-            exact = measure(source, found.tuples, found.rotations, self.job, exponent)
-            if (
-                exact.squared_error <= allowed
-                or len(exact.rows) >= self.largest_core
-                or not len(found.tuples)
-            ):
-                break
-            # The estimates were too hopeful, which is rare. The last levels are given up.
-            shares = np.cumsum(shared_out(1.0, found.errors))
-            count = np.searchsorted(shares, CAUTION * allowed / exact.squared_error)
-            found = found.select(slice(max(count, len(rows) - self.largest_core)))
+        found, exact = self._measured_within(source, exponent, found, allowed)
         found = found._replace(diagonal=exact.diagonal, errors=shared_out(exact.squared_error, found.errors))
         place = np.searchsorted(exact.rows, number[self.rows])
         self.rule = replace(self.rule, standing=renumbered(self.rule.standing, place))
@@ -128,6 +115,19 @@ class _Insertion:
         self.active = HeldMatrix(exact.block.astype(source.dtype), self.options.seed)
         if exact.squared_error > allowed:
             raise self._too_large("more rows than memory holds, which is")
+
+    def _measured_within(
+        self, source: Source, exponent: int, levels: Levels, allowed: float
+    ) -> tuple[Levels, Measurement]:
+        """Measure levels. If their estimates were too hopeful, which is rare, give up the last ones and repeat."""
+        least = max(source.shape[0] - self.largest_core, 0)
+        while True:
+            exact = measure(source, levels.tuples, levels.rotations, self.job, exponent)
+            if exact.squared_error <= allowed or len(levels.tuples) <= least:
+                return levels, exact
+            shares = np.cumsum(shared_out(1.0, levels.errors))
+            count = np.searchsorted(shares, CAUTION * allowed / exact.squared_error)
+            levels = levels.select(slice(max(count, least)))
 
     def _run_stage(self, least_size: int, budget: float) -> bool:
         """Route, search and compress. Return whether that retired enough rows to be worth another stage."""
@@ -152,7 +152,7 @@ class _Insertion:
         count = min(wanted, found.exact if 2 * found.exact >= wanted else len(found.ranking))
         count = min(count, found.affordable(CAUTION * (budget - spent)))
         while count:
-            levels, estimates = found.best(count)
+            stage, (levels, estimates) = replace(stage, kept_levels=count), found.best(count)
             survivors = routing.without(levels.tuples[:, 0])
             compression = Compression(routing, levels.tuples, levels.rotations, levels.diagonal, survivors)
             inside = float(levels.errors.sum())
@@ -162,7 +162,7 @@ class _Insertion:
                 self._advance(active, compression, levels._replace(errors=errors))
                 break
             self.job.scratch.discard(stage.attempt_folder)
-            stage, count = replace(stage, attempt=stage.attempt + 1), count * 2 // 3
+            count = count * 2 // 3
         if isinstance(before, HeldMatrix):
             return count
         self.job.scratch.discard(stage.name("branches"))

@@ -89,13 +89,15 @@ def measure(
     panels = open_panels(
         scaled(source, exponent), job, panel_bytes(source, tuples.shape[1], job.runner.memory)
     )
-    folder, runs = job.new_folder("measure"), spans(len(levels.rows), ACROSS_WIDTH)
+    # Under a tolerance, a job that resumes with other memory may come here with other levels.
+    name = f"measure-{len(tuples)}"
+    folder, runs = job.new_folder(name), spans(len(levels.rows), ACROSS_WIDTH)
     files = [f"{folder}/{start}-{stop}" for start, stop in panels.bounds]
     shared = panels, levels, paths_of(levels.tuples, size), job.scratch, hook
-    parts = job.step("measure", "Measuring", _measure_panel, enumerate(files), *shared)
+    parts = job.step(name, "Measuring", _measure_panel, enumerate(files), *shared)
     shared_too = levels, job.scratch, files, panels
     diagonal, *columns = job.step(
-        "across", "Measuring the last rows", _finish, range(_DIAGONAL, len(runs)), *shared_too
+        f"{name}-across", "Measuring the last rows", _finish, range(_DIAGONAL, len(runs)), *shared_too
     )
     job.scratch.discard(folder)
 

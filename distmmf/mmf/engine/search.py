@@ -16,7 +16,7 @@ SPARE_SHARE = 0.4
 """A branch also searches this share of the rows that an average one keeps, in case its levels are cheap."""
 EXACT = 1e-13
 """An error below this share of the squares of a branch's rows is rounding."""
-NARROW, SPARSE, WIDE = 0, 2, 8
+NARROW, MIDDLE, SPARSE, WIDE = 0, 1, 2, 8
 """How many siblings may join a wavelet's support. They lower its level's error, but they spread the scaling rows,
 and later levels pay for that: much in a kernel, less in a graph, and little in a matrix of low rank."""
 

@@ -10,7 +10,7 @@ import numpy as np
 from distmmf.jobs.job import Arrays, Job
 from distmmf.kernels.apply.rotate import rotate_both_sides
 from distmmf.kernels.search.greedy import Levels
-from distmmf.mmf.engine.search import SPARSE, WIDE, SearchRule, search_in_one_piece
+from distmmf.mmf.engine.search import MIDDLE, SPARSE, WIDE, SearchRule, search_in_one_piece
 from distmmf.mmf.refine.descent import refit_rotations
 from distmmf.mmf.result.factorization import Factorization, Trunk
 
@@ -27,7 +27,8 @@ def factorize_trunk(
     if not count:
         return Levels.allocate(0, rule.order), matrix
     widths = {
-        rule.with_siblings(siblings).siblings for siblings in (SPARSE if rule.siblings == SPARSE else 1, WIDE)
+        rule.with_siblings(siblings).siblings
+        for siblings in (SPARSE if rule.siblings == SPARSE else MIDDLE, WIDE)
     }
     rules = [rule.with_siblings(siblings) for siblings in sorted(widths)]
     trials = job.step("last", "Searching the trunk", search_in_one_piece, rules, matrix, count)
