@@ -262,6 +262,8 @@ def _repeated(digit: str, least_digits: int) -> list[float]:
         float(f"{digit * whole}.{digit * fraction}")
         for whole in range(least_digits, 11)
         for fraction in range(5)
+        # In single precision, longer fractions round to plain numbers such as 10000.
+        if not fraction or whole + fraction <= 7
     ]
 
 
