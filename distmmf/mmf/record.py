@@ -87,6 +87,11 @@ def _with_confirmed_error(f: Factorization, source: Source, seed: int) -> Factor
     return f.replace(level_errors=f.level_errors * (squares.mean() / stated), info=info)
 
 
+def array_of(sketch: Sketch) -> np.ndarray:
+    """Its values, without a copy if they are in memory already."""
+    return sketch.values.array if isinstance(sketch.values, ArraySource) else sketch.to_array()
+
+
 def keeping(f: Factorization, kept: Kept) -> Factorization:
     """The result made appendable. A `Sketch` in scratch is copied when the job's result is stored."""
     if isinstance(kept, Sketch):

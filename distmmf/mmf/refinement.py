@@ -30,7 +30,7 @@ TRUNK_STEPS_PER_SWEEP = 32
 """The trunk's matrix is at hand, so its steps are cheap. They are taken before the sweeps, and again after them."""
 LEAST_COARSE_SIZE = 4096
 """Most steps turn only the levels of the last quarter of the rows, or of so many."""
-DRIVER_COPIES = 4
+DRIVER_COPIES = 5
 """The curvature and the history of steps take this many times what a tile does."""
 NEGLIGIBLE_ERROR = 1e-12
 """An error this small is rounding, which no rotation can lower."""
@@ -59,6 +59,7 @@ def refine(f: Factorization, source: Source, sketch: Sketch | None, job: Job, sw
     """
     if not _can_gain(f, sweeps):
         return f
+    sweeps = _effort(f, sweeps)
     steps = sweeps * TRUNK_STEPS_PER_SWEEP
     start = _with_refitted_trunk(f, steps, job)
     if not f.fine_levels:
@@ -78,7 +79,7 @@ def refine_from_sketch(f: Factorization, sketch: Sketch, job: Job, sweeps: int) 
         return f
     with job.runner.on_driver():
         tiles = _tiles(f, sketch, job)
-        rotations = _descend_on_sketch(f, tiles, sketch.exponent, job, sweeps)
+        rotations = _descend_on_sketch(f, tiles, sketch.exponent, job, _effort(f, sweeps))
         fine = _fine_levels(f)._replace(rotations=rotations[: f.fine_levels])
         trunk, diagonal = tiles.after(fine.tuples, fine.rotations)
     squared_norm, matrix = sketch.survey.squares.sum(), fit_block(*trunk.halves())
@@ -114,6 +115,11 @@ def with_trunk(
 
 def _can_gain(f: Factorization, sweeps: int) -> bool:
     return bool(sweeps and f.levels and f.relative_error >= NEGLIGIBLE_ERROR)
+
+
+def _effort(f: Factorization, sweeps: int) -> int:
+    """Levels of a high order have many more angles, and take longer to settle. Their sweeps count twice."""
+    return sweeps * (2 if f.order > 5 else 1)
 
 
 def _fine_levels(f: Factorization) -> Levels:

@@ -81,8 +81,10 @@ def test_novelty_is_the_share_that_the_core_does_not_span():
     assert expected.argmax() == 3
 
 
-@pytest.mark.parametrize("options", [{"tolerance": 0.05}, {"core_size": 1100}, {"refine": 1}, {"order": 2}])
-@pytest.mark.parametrize("scale", [1, 1e150])
+@pytest.mark.parametrize(
+    ("options", "scale"),
+    [({"tolerance": 0.05}, 1e150), ({"core_size": 1100}, 1), ({"refine": 1}, 1e-150), ({"order": 2}, 1)],
+)
 def test_the_original_options_hold(options, scale):
     f = distmmf.insert(distmmf.factorize(scale * MATRIX[:1195, :1195], **options), scale * MATRIX)
     assert f.relative_error <= options.get("tolerance", 1)

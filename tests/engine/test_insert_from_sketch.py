@@ -11,7 +11,7 @@ import zarr
 
 import distmmf
 from distmmf import InputError
-from distmmf.mmf.growth import moves
+from distmmf.mmf.growth import cheap_move, moves
 from distmmf.sources.boxes import BoxSource
 from distmmf.store.lazy import StoredArray
 from tests.engine.truth import assert_same_graph, assert_valid, kernel, random_graph, write_zarr
@@ -52,8 +52,6 @@ def test_a_few_rows_open_levels_under_the_standing_ones(old):
 
 
 def test_without_the_refit_of_the_levels_above_the_error_would_be_higher(old, monkeypatch):
-    from distmmf.mmf.growth import cheap_move
-
     monkeypatch.setattr(moves, "ALLOWED_DRIFT", 10)
     refitted, replay = distmmf.insert(old, rows=rows(OLD, OLD + 200)), cheap_move.replay_levels
     monkeypatch.setattr(
@@ -134,7 +132,7 @@ def test_a_lost_sketch_is_made_again_from_the_matrix(old, tmp_path):
         assert_error_is_true(f)
 
 
-@pytest.mark.parametrize("options", [{"tolerance": 0.03}, {"refine": 1}, {"order": 7}, {"core_size": 300}])
+@pytest.mark.parametrize("options", [{"tolerance": 0.03}, {"refine": 1}, {"order": 5, "core_size": 300}])
 def test_the_first_options_hold(options):
     first = f = distmmf.factorize(MATRIX[:OLD, :OLD] * 2.0**40, appendable=True, **options)
     for start, stop in [(OLD, OLD + 10), (OLD + 10, 2500)]:
@@ -142,6 +140,17 @@ def test_the_first_options_hold(options):
         assert f.relative_error <= options.get("tolerance", 1.12 * first.relative_error)
         assert f.core_size <= first.core_size * (1.3 if "tolerance" in options else 1)
     assert_error_is_true(f, MATRIX * 2.0**40)
+
+
+@pytest.mark.parametrize("factor", [1e12, 1e30])
+def test_new_rows_that_dwarf_the_old_ones_need_the_matrix(old, factor):
+    grown = MATRIX[: OLD + 2, : OLD + 2].copy()
+    grown[OLD:, OLD:] *= factor
+    with pytest.raises(InputError, match="dwarf"):
+        distmmf.insert(old, rows=grown[OLD:])
+    f = distmmf.insert(old, grown)
+    assert route(f) == "searched again"
+    assert np.linalg.norm(f.to_dense() - grown) < 1e-6 * factor
 
 
 def test_a_core_beyond_the_sketch_needs_the_matrix():

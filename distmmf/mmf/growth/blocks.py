@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.sparse import block_array, csr_array
+from scipy.sparse import block_array
 
 from distmmf.sources import Source
 from distmmf.sources.arrays import ArraySource
@@ -27,14 +27,18 @@ def with_corner(strip: Source, corner: Source) -> Source:
 
 
 def bordered(old: Source, strip: Source) -> Source:
-    """A matrix in memory with new rows below it, and their mirror image beside it."""
+    """A matrix in memory with new rows below it, and their mirror image beside it.
+
+    Its parts were checked, each by the rounding of its own dtype, so it is made exactly symmetric.
+    """
     size = old.shape[0]
     if old.is_sparse:
         new = in_memory(strip).matrix
-        blocks = [[in_memory(old).matrix, csr_array(new[:, :size].T)], [new[:, :size], new[:, size:]]]
-        return SparseSource(block_array(blocks), strip.name)
+        half = block_array([[in_memory(old).matrix, new[:, :size].T], [new[:, :size], new[:, size:]]]) / 2
+        return SparseSource(half + half.T, strip.name)
     entries, rows = (part.read(slice(None), slice(None)) for part in (old, strip))
-    return ArraySource(np.block([[entries, rows[:, :size].T], [rows]]), strip.name)
+    half = np.block([[entries, rows[:, :size].T], [rows]]) / 2
+    return ArraySource(half + half.T, strip.name)
 
 
 class _Window(View):

@@ -12,6 +12,7 @@ from distmmf.kernels.search.greedy import Levels, renumbered, search_branch
 from distmmf.mmf.engine.estimates import branch_blocks, fit_block
 from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS, SEARCHED, WIDTH, random_rows
 from distmmf.mmf.engine.sketch import Sketch
+from distmmf.mmf.record import array_of
 from distmmf.mmf.refinement import with_trunk
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime import workspace
@@ -21,8 +22,9 @@ ROWS_AT_ONCE = 6
 """So many new rows and their neighbours make a branch. A small one is quick, and its block has little noise."""
 
 
-def open_levels(f: Factorization, sketch: Sketch, y: np.ndarray, job: Job, refit_steps: int) -> Factorization:
-    """`f` with the new rows of a grown matrix, whose sketch has the values `y`. All its tuples stand."""
+def open_levels(f: Factorization, sketch: Sketch, job: Job, refit_steps: int) -> Factorization:
+    """`f` with the new rows of a grown matrix, whose sketch the driver holds. All its tuples stand."""
+    y = array_of(sketch)
     with job.runner.timed("Opening levels for the new rows"):
         fine = slice(f.fine_levels)
         old = Levels(f.tuples[fine], f.rotations[fine], f.wavelet_diagonal[fine], f.level_errors[fine])

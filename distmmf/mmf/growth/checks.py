@@ -20,6 +20,8 @@ from distmmf.sources.symmetry import Mending
 CHANGE = {"float32": 3e-5, "float64": 1e-9}
 """A row that moved by more than this share of its norm has changed."""
 SPOT_SHARE = 1 / 64
+MOST_GAIN = 2**20
+"""New rows of more than this times the old norm need another scale."""
 EMPTY_SHARE = 0.1
 """One side of the new rows counts as empty below this share of the other's norm."""
 
@@ -38,21 +40,23 @@ def first_changed_row(f: Factorization, matrix: Source, marks: Marks | None, job
 
 
 def mirrors_new_rows(f: Factorization, matrix: Source, mending: Mending | None, job: Job) -> bool:
-    """Whether the new rows' old columns are finite and, unless they are mended, equal to their mirror image."""
+    """Whether the new rows are finite and, unless they are mended, equal to their mirror image."""
     old, new, exponent = (
         slice(0, f.shape[0]),
         slice(f.shape[0], matrix.shape[0]),
         safe_exponent(f.norm, matrix.dtype),
     )
-    sides = {}
-    for side, axis, block in (("lower", 0, (new, old)), ("upper", 1, (old, new))):
+    across, sides = slice(0, new.stop) if mending is None else old, {}
+    for side, axis, block in (("lower", 0, (new, across)), ("upper", 1, (across, new))):
         part = scaled(window(matrix, *block), exponent)
         strips = [(axis, span) for span in StripPasses(job, part, axis).spans]
         sides[side] = np.concatenate(_products(part, strips, job, "Checking the new rows"))
-    norms = {side: np.linalg.norm(products) for side, products in sides.items()}
-    if mending is None:
+    with np.errstate(all="ignore"):
+        norms = {side: np.linalg.norm(products) for side, products in sides.items()}
         gap = np.linalg.norm(sides["lower"] - sides["upper"])
-        return bool(gap <= rounding_tolerance(matrix) * norms["lower"] < np.inf)
+    if mending is None:
+        is_in_range = norms["lower"] < MOST_GAIN * np.ldexp(f.norm or np.inf, -exponent)
+        return bool(is_in_range and gap <= rounding_tolerance(matrix) * norms["lower"])
     for side, other in (("lower", "upper"), ("upper", "lower")):
         if mending != other and norms[side] < EMPTY_SHARE * norms[other]:
             how = (

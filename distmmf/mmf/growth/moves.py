@@ -18,12 +18,12 @@ from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS
 from distmmf.mmf.engine.search import NARROW, SearchRule
 from distmmf.mmf.engine.sketch import Sketch
 from distmmf.mmf.engine.sketched import sketched
+from distmmf.mmf.engine.survey import Survey
 from distmmf.mmf.growth.cheap_move import open_levels
 from distmmf.mmf.record import search_figures
 from distmmf.mmf.refinement import measured, refine, refine_from_sketch
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.sources import Source
-from distmmf.sources.arrays import ArraySource
 
 logger = logging.getLogger("distmmf")
 
@@ -45,16 +45,22 @@ ROUNDING = 1e-6
 class Grown:
     """What is known of the grown matrix."""
 
-    size: int
+    survey: Survey
+    exponent: int
     sketch: Sketch | None
     """A large sparse matrix has none."""
-    values: np.ndarray | None
-    """The sketch's, if the driver can hold them."""
+    held: Sketch | None
+    """The same with its values in the driver's memory, if they fit there."""
     source: Source | None
     """The matrix, prepared and symmetric, if it is at hand."""
-    exact: Active | None
-    """The matrix for a search, if the result keeps its entries."""
-    exponent: int
+    active: Active | None
+    """That matrix, for a search that measures it."""
+    keeps_entries: bool
+    """Whether the matrix is its own sketch."""
+
+    @property
+    def size(self) -> int:
+        return len(self.survey.squares)
 
 
 def take_new_rows(
@@ -63,8 +69,8 @@ def take_new_rows(
     """The grown matrix's factorization, and why its levels were searched again, if they were."""
     searched = f.info["last_search"] if f.info.get("found_core_size") == f.core_size else search_figures(f)
     reason = _obstacle(f, grown, options, searched)
-    if reason is None:
-        result = _cheap_move(f, grown, options, job)
+    if reason is None and grown.held is not None:
+        result = _cheap_move(f, grown.held, grown, options, job)
         if (reason := _loss_of_quality(result, searched, options)) is None:
             return result.replace(info={**result.info, "last_search": searched}), None
     logger.info("Searching again, because %s", reason)
@@ -80,53 +86,47 @@ def _obstacle(f: Factorization, grown: Grown, options: Options, searched: dict[s
         return f"the matrix has grown by {grown.size / searched['size'] - 1:.0%} since the last search"
     if options.tolerance is None and options.least_core(grown.size) != f.core_size:
         return "the core grows with so small a matrix"
-    if grown.values is None:
+    if grown.held is None:
         return "the sketch is too large for the driver's memory"
-    if grown.source is None and f.shape[0] - f.fine_levels > FITTED_TRUNK:
+    if f.shape[0] - f.fine_levels > FITTED_TRUNK and not _needs_entries(f.core_size, grown):
         return "the trunk is too large to be refitted from the sketch"
     return None
 
 
-def _cheap_move(f: Factorization, grown: Grown, options: Options, job: Job) -> Factorization:
-    assert grown.sketch is not None
-    assert grown.values is not None
-    held = replace(grown.sketch, values=ArraySource(grown.values, "the sketch"))
-    needs_entries = _needs_entries(max(f.shape[0] - f.fine_levels, 2 * f.core_size), grown)
-    result = open_levels(f, held, grown.values, job, 0 if needs_entries else REFIT_STEPS)
-    if options.refine:
-        result = refine_from_sketch(result, held, job, 1)
-    if needs_entries:
-        assert grown.source is not None
-        # A trunk that the sketch could not give starts again from its standing rotations.
-        result = result.replace(
-            rotations=np.concatenate([result.rotations[: result.fine_levels], f.rotations[f.fine_levels :]])
-        )
-        result = measured(result, grown.source, job, grown.exponent, REFIT_STEPS)
-        return _within_tolerance(result, options)
-    return _estimated(result, replace(grown, sketch=held), options, job)
+def _cheap_move(f: Factorization, sketch: Sketch, grown: Grown, options: Options, job: Job) -> Factorization:
+    """`sketch` is the grown matrix's, with its values on the driver."""
+    source = grown.source if _needs_entries(f.core_size, grown) else None
+    result = open_levels(f, sketch, job, 0 if source else REFIT_STEPS)
+    result = refine_from_sketch(result, sketch, job, min(options.refine, 1))
+    if source is None:
+        return _estimated(result, replace(grown, sketch=sketch), options, job)
+    # What the sketch made of the trunk is set aside, and its refit starts from the standing rotations.
+    rotations = np.concatenate([result.rotations[: result.fine_levels], f.rotations[f.fine_levels :]])
+    result = measured(result.replace(rotations=rotations), source, job, grown.exponent, REFIT_STEPS)
+    return _within_tolerance(result, options)
 
 
 def _thorough_move(f: Factorization, grown: Grown, options: Options, job: Job) -> Factorization:
     """Let challengers knock out the standing tuples, branch by branch on the workers."""
     rule = SearchRule(options.order, 0, np.array(f.tuples)).with_siblings(f.info.get("siblings", NARROW))
-    core_size = options.least_core(grown.size) if options.tolerance is None else f.core_size // 2
-    if grown.sketch is not None and not _needs_entries(options.trunk_size(grown.size), grown):
-        if core_size <= FITTED_TRUNK:
-            unmeasured = _SketchOptions(options.order, max(core_size, 1), seed=options.seed)
-            result = insert_rows(sketched(grown.sketch), rule, job, unmeasured, grown.exponent, REFIT_STEPS)
-            result = refine_from_sketch(result, grown.sketch, job, options.refine)
-            result = _estimated(result, grown, options, job)
-            if options.tolerance is None or result.relative_error <= options.tolerance:
-                return result
-        if grown.source is None:
-            raise InputError(
-                f"This factorization needs a core of more than {FITTED_TRUNK} rows, which its sketch alone cannot "
-                "give. Pass the whole grown matrix in place of its new rows."
-            )
-    assert grown.source is not None
-    active = grown.exact or sketched(grown.sketch, grown.source)  # type: ignore[arg-type]
-    result = insert_rows(active, rule, job, options, grown.exponent, REFIT_STEPS)
-    return refine(result, grown.source, None if grown.exact else grown.sketch, job, options.refine)
+    core_size = options.least_core(grown.size) if options.tolerance is None else f.core_size
+    if grown.sketch is not None and core_size <= FITTED_TRUNK and not _needs_entries(core_size, grown):
+        # Under a tolerance, the search goes further than it may need to, and is truncated afterwards.
+        depth = core_size if options.tolerance is None else ceil(core_size / 2)
+        unmeasured = _SketchOptions(options.order, depth, seed=options.seed)
+        result = insert_rows(sketched(grown.sketch), rule, job, unmeasured, grown.exponent, REFIT_STEPS)
+        result = _estimated(
+            refine_from_sketch(result, grown.sketch, job, options.refine), grown, options, job
+        )
+        if options.tolerance is None or result.relative_error <= options.tolerance:
+            return result
+    if grown.source is None or grown.active is None:
+        raise InputError(
+            f"This factorization needs a core of more than {FITTED_TRUNK} rows, which its sketch alone cannot give. "
+            "Pass the whole grown matrix in place of its new rows."
+        )
+    result = insert_rows(grown.active, rule, job, options, grown.exponent, REFIT_STEPS)
+    return refine(result, grown.source, None if grown.keeps_entries else grown.sketch, job, options.refine)
 
 
 class _SketchOptions(Options):
@@ -134,9 +134,9 @@ class _SketchOptions(Options):
         return min(super().trunk_size(size), FITTED_TRUNK)
 
 
-def _needs_entries(trunk_size: int, grown: Grown) -> bool:
-    """Whether `H` is to come from the matrix: the result keeps its entries, or the sketch cannot give its trunk."""
-    return grown.exact is not None or (grown.source is not None and trunk_size > FITTED_TRUNK)
+def _needs_entries(core_size: int, grown: Grown) -> bool:
+    """Whether `H` is to come from the matrix: the result keeps it, or the sketch would leave the core noisy."""
+    return grown.keeps_entries or (grown.source is not None and 2 * core_size > FITTED_TRUNK)
 
 
 def _estimated(f: Factorization, grown: Grown, options: Options, job: Job) -> Factorization:

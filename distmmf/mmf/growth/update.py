@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import asdict, dataclass, fields, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -17,25 +17,32 @@ from distmmf.mmf.engine.options import Options
 from distmmf.mmf.engine.plan import nonzeros_if_sparse
 from distmmf.mmf.engine.scaling import safe_exponent
 from distmmf.mmf.engine.sketch import Sketch, extended, sketch_matrix
+from distmmf.mmf.engine.sketched import sketched
 from distmmf.mmf.factorize import factorize_source
 from distmmf.mmf.growth.blocks import bordered, window, with_corner
 from distmmf.mmf.growth.checks import first_changed_row, mirrors_new_rows
 from distmmf.mmf.growth.moves import Grown, take_new_rows
 from distmmf.mmf.growth.novelty import novelty
 from distmmf.mmf.growth.reopening import require_made_alike
-from distmmf.mmf.record import Kept, keeping, kept_by, with_probes, with_record
+from distmmf.mmf.record import Kept, array_of, keeping, kept_by, with_probes, with_record
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime.memory import machine_memory
 from distmmf.sources import Source, check_absent_chunks, ensure_symmetric
 from distmmf.sources.absent import check_absent_table_chunks
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.protocol import Marks
-from distmmf.sources.symmetry import Mending, Symmetrized, mending_of
+from distmmf.sources.symmetry import Mending, Symmetrize, Symmetrized, mending_of
 
 logger = logging.getLogger("distmmf")
 
 SKETCH_COPIES = 3
 """The driver holds a sketch if it has room for so many."""
+HEADROOM = 16
+"""New entries may exceed the range that the old ones were scaled for by this factor."""
+
+
+class _OutOfRangeError(InputError):
+    """The sketch's scale and dtype cannot take the new rows."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,9 @@ def reported(f: Factorization, report: Report) -> Factorization:
 def update_from_strip(f: Factorization, strip: Source, job: Job) -> Factorization:
     """`f` with new rows that `open_strip` has opened."""
     check_absent_table_chunks(strip)
-    result = _grow(f, kept_by(f), strip.prepare(job), None, f.info.get("mending"), job)
+    mending = f.info.get("mending")
+    symmetrize = mending if mending in ("lower", "upper") else options_of(f).symmetrize
+    result = _grow(f, kept_by(f), _with_symmetric_corner(strip.prepare(job), symmetrize, job), None, job)
     record = {name: f.info.get(name) for name in ("source", "recipe", "mending", "absent_chunks")}
     return result.replace(labels=strip.column_labels, info={**result.info, **record})
 
@@ -93,18 +102,27 @@ def update_from_matrix(f: Factorization, matrix: Source, verify_all: bool, job: 
         if added and is_mirrored
         else None
     )
-    reason = _change(f, matrix, symmetric, None if verify_all else marks, job)
-    if reason or not is_mirrored or (added and not f.norm):
-        reason = reason or ("the old matrix was zero" if is_mirrored else "the new rows are unsymmetric")
+
+    def afresh(reason: str) -> Factorization:
         result = _afresh(f, matrix, raw, mending, reason, job)
         return result if strip is None else _with_novelty(result, novelty(f, strip, job))
+
+    if reason := _change(f, matrix, symmetric, None if verify_all else marks, job):
+        return afresh(reason)
+    if not is_mirrored:
+        return afresh("the new rows are unsymmetric, or far out of the old ones' range")
+    if added and not f.norm:
+        return afresh("the old matrix was zero")
     if strip is None and f.is_appendable:
         return f
 
     def with_kept(kept: Kept) -> Factorization:
         if strip is None:
             return reported(keeping(f, kept), Report("unchanged", 0))
-        result = _grow(f, kept, strip, symmetric, mending, job)
+        try:
+            result = _grow(f, kept, strip, symmetric, job)
+        except _OutOfRangeError:
+            return afresh("the new entries dwarf the old ones")
         return with_record(
             result, matrix, marks, {**result.info, "absent_chunks": absent, "mending": mending}
         )
@@ -119,55 +137,69 @@ def update_from_matrix(f: Factorization, matrix: Source, verify_all: bool, job: 
     return with_kept(_keep(window(symmetric, slice(0, size), slice(0, size)), f, job))
 
 
-def _grow(
-    f: Factorization, kept: Kept, strip: Source, matrix: Source | None, mending: Mending | None, job: Job
-) -> Factorization:
+def _grow(f: Factorization, kept: Kept, strip: Source, matrix: Source | None, job: Job) -> Factorization:
     """`f` with a prepared strip of new rows. `matrix` is the whole, if it is at hand."""
-    options, (added, size) = options_of(f), strip.shape
-    strip = _with_symmetric_corner(strip, mending or options.symmetrize, job).prepare(job)
-    if isinstance(kept, Source) and not kept.is_sparse and size > HELD_SIZE:
+    options = options_of(f)
+    if isinstance(kept, Source) and not kept.is_sparse and strip.shape[1] > HELD_SIZE:
         kept = _sketch(kept.prepare(job), f, job)
     if isinstance(kept, Sketch):
-        kept, values = _extended(kept, strip, job)
-        grown, survey = Grown(size, kept, values, matrix, None, kept.exponent), kept.survey
+        kept, grown = _grown_sketch(kept, strip, matrix, job)
     else:
-        kept = bordered(kept, strip)
-        intake = take_in(kept.prepare(job), job, options, with_sketch=size <= HELD_SIZE)
-        sketch, survey = intake.sketch, intake.active.survey
-        grown = Grown(
-            size, sketch, sketch.to_array() if sketch else None, intake.source, intake.active, intake.exponent
-        )
+        kept, grown = _grown_entries(kept, strip, options, job)
 
     result, reason = take_new_rows(f, grown, options, job)
-    info = {
-        "options": asdict(options),
-        "siblings": f.info.get("siblings"),
-        "found_core_size": result.core_size,
-    }
-    result = with_probes(
-        result.replace(info={**result.info, **info}), survey, options.seed, grown.exponent, grown.source
+    info = {name: value for name, value in f.info.items() if name == "siblings"} | dict(result.info)
+    result = result.replace(info=info | {"options": asdict(options), "found_core_size": result.core_size})
+    result = keeping(with_probes(result, grown.survey, options.seed, grown.exponent, grown.source), kept)
+    report = Report(
+        "searched again" if reason else "appended", strip.shape[0], _knock_outs(f, result), reason
     )
-    if isinstance(kept, Sketch) and grown.values is not None:
-        kept = replace(kept, values=ArraySource(grown.values, "the sketch"))
-    report = Report("searched again" if reason else "appended", added, _knock_outs(f, result), reason)
-    return _with_novelty(reported(keeping(result, kept), report), novelty(f, strip, job))
+    return _with_novelty(reported(result, report), novelty(f, strip, job))
 
 
-def _extended(sketch: Sketch, strip: Source, job: Job) -> tuple[Sketch, np.ndarray | None]:
-    """The grown matrix's sketch, and its values if the driver can hold them."""
-    runner, needed = (
-        job.runner,
-        SKETCH_COPIES * strip.shape[1] * sketch.values.nbytes // sketch.values.shape[0],
+def _grown_entries(old: Source, strip: Source, options: Options, job: Job) -> tuple[Kept, Grown]:
+    """What to keep, and what is known, of a matrix that is its own sketch."""
+    entries, is_small = bordered(old, strip), strip.shape[1] <= HELD_SIZE
+    intake = take_in(entries.prepare(job), job, options, with_sketch=is_small)
+    held = _held(intake.sketch) if intake.sketch and is_small else None
+    grown = Grown(
+        intake.active.survey, intake.exponent, held, held, intake.source, intake.active, keeps_entries=True
     )
-    if not runner.in_process:
-        sketch = extended(replace(sketch, values=sketch.values.prepare(job)), strip, job)
-        return sketch, sketch.to_array() if needed <= machine_memory() // 2 else None
-    if needed > runner.memory * runner.slots:
-        return extended(sketch, strip, job), None
-    # This is quicker done again than written to disk.
-    sketch = extended(sketch, strip, Job(runner, Scratch()))
-    values = sketch.to_array()
-    return replace(sketch, values=ArraySource(values, "the sketch")), values
+    # A large matrix has a sketch only if it is no longer sparse.
+    return entries if is_small else intake.sketch or entries, grown
+
+
+def _grown_sketch(old: Sketch, strip: Source, matrix: Source | None, job: Job) -> tuple[Kept, Grown]:
+    """The same for a matrix that has a random sketch."""
+    sketch, held = _extended(old, strip, job)
+    active = None if matrix is None else sketched(sketch, matrix)
+    return held or sketch, Grown(
+        sketch.survey, sketch.exponent, sketch, held, matrix, active, keeps_entries=False
+    )
+
+
+def _extended(old: Sketch, strip: Source, job: Job) -> tuple[Sketch, Sketch | None]:
+    """The grown matrix's sketch for the workers, and for the driver if it can hold the values."""
+    runner, row_bytes = job.runner, old.values.nbytes // old.values.shape[0]
+    memory = runner.memory * runner.slots if runner.in_process else machine_memory()
+    fits = SKETCH_COPIES * strip.shape[1] * row_bytes <= memory
+    if fits and runner.in_process:
+        # This is quicker done again than written to disk.
+        sketch = _held(extended(old, strip, Job(runner, Scratch())))
+    else:
+        sketch = extended(replace(old, values=old.values.prepare(job)), strip, job)
+    if (
+        safe_exponent(np.sqrt(sketch.survey.squares.max() / strip.shape[1]) / HEADROOM, sketch.values.dtype)
+        > 0
+    ):
+        raise _OutOfRangeError(
+            f"The entries of {strip.name} dwarf the old ones; pass the whole grown matrix."
+        )
+    return sketch, _held(sketch) if fits else None
+
+
+def _held(sketch: Sketch) -> Sketch:
+    return replace(sketch, values=ArraySource(array_of(sketch), "the sketch"))
 
 
 def _keep(old: Source, f: Factorization, job: Job) -> Kept:
@@ -231,13 +263,13 @@ def _mended(prepared: Source, mending: Mending | None, job: Job) -> Source:
     return ensure_symmetric(prepared, job, mending) if prepared.is_sparse else Symmetrized(prepared, mending)
 
 
-def _with_symmetric_corner(strip: Source, symmetrize: Any, job: Job) -> Source:
+def _with_symmetric_corner(strip: Source, symmetrize: Symmetrize, job: Job) -> Source:
     """Refuse, or mend, new rows that are unsymmetric among themselves."""
     added, size = strip.shape
     corner = window(strip, slice(0, added), slice(size - added, size))
     corner = corner.replace(name=f"the last {added:,} rows and columns of {strip.name}")
     symmetric = ensure_symmetric(corner, job, symmetrize)
-    return strip if symmetric is corner else with_corner(strip, symmetric)
+    return strip if symmetric is corner else with_corner(strip, symmetric).prepare(job)
 
 
 def _has_other_labels(f: Factorization, matrix: Source) -> bool:

@@ -13,20 +13,22 @@ from distmmf.kernels.apply.pairs import add_level_products
 from distmmf.mmf.refine.residual import TILE_WIDTH, Basis
 from distmmf.mmf.refine.turns import above_diagonal, levels_last, skew, times
 
-PROBE_TILES = 2
 DAMPING = 2e-3
 """A floor under each curvature, as a share of its level's mean and of the median level's."""
 
 
 def inverse_curvature(
-    levels: Basis, diagonal: np.ndarray, core: np.ndarray
+    levels: Basis, diagonal: np.ndarray, core: np.ndarray, tiles: int
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """The map from gradients to Newton steps, each level on its own, both as (levels, angles) arrays."""
+    """The map from gradients to Newton steps, each level on its own, both as (levels, angles) arrays.
+
+    It is estimated from so many `tiles` of 64 probes.
+    """
     rng, in_core = np.random.default_rng(0), np.zeros(levels.size, bool)
     in_core[levels.core_indices] = True
     # A pair of wavelets comes up twice in the sum, but a wavelet with a core row only once.
-    wavelets = _moments(levels, diagonal, core, np.where(in_core, 0.0, 1.0), rng)
-    partners = _moments(levels, diagonal, core, np.where(in_core, np.sqrt(2), 1.0), rng)
+    wavelets = _moments(levels, diagonal, core, np.where(in_core, 0.0, 1.0), tiles, rng)
+    partners = _moments(levels, diagonal, core, np.where(in_core, np.sqrt(2), 1.0), tiles, rng)
 
     # In this basis the quadratic form is nearly diagonal.
     basis = np.linalg.eigh(partners[2])[1]
@@ -42,7 +44,7 @@ def inverse_curvature(
 
     def apply(gradient: np.ndarray) -> np.ndarray:
         turns = times(times(transposed, skew(gradient / typical, order, np.float32)), basis) * scales
-        return times(times(basis, turns), transposed)[above_diagonal(order)].T
+        return np.ascontiguousarray(times(times(basis, turns), transposed)[above_diagonal(order)].T)
 
     return apply
 
@@ -54,13 +56,19 @@ def _paired(s: np.ndarray, t: np.ndarray) -> np.ndarray:
 
 
 def _moments(
-    levels: Basis, diagonal: np.ndarray, core: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+    levels: Basis,
+    diagonal: np.ndarray,
+    core: np.ndarray,
+    weights: np.ndarray,
+    tiles: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """The three moments of the weighted rows. Each row falls into one probe, so nearby rows rarely collide."""
+    """The three moments of the weighted rows. Each falls into one probe, and the widest into different ones."""
     moments = np.zeros((3, *levels.rotations.shape))
-    probe_numbers = rng.permutation(levels.size)[:, None] % (PROBE_TILES * TILE_WIDTH)
+    ranks = np.argsort(np.r_[levels.tuples[:, 0], levels.core_indices])
+    probe_numbers = ranks[:, None] % (tiles * TILE_WIDTH)
     entries = (weights * rng.choice([-1.0, 1.0], levels.size))[:, None]
-    for tile in np.arange(PROBE_TILES * TILE_WIDTH).reshape(PROBE_TILES, -1):
+    for tile in np.arange(tiles * TILE_WIDTH).reshape(tiles, -1):
         probes = entries * (probe_numbers == tile)
         images = diagonal[:, None] * probes
         images[levels.core_indices] = core @ probes[levels.core_indices]

@@ -18,12 +18,14 @@ Objective = Callable[[np.ndarray, State | None], State]
 """Takes rotations and the state that they were reached from. Gives the squared "error", its "gradient" by the
 angle between each two members of a level, and `H`: its "diagonal" by row, and its "core"."""
 
-HISTORY = 6
+HISTORY = 12
 STEPS_PER_CURVATURE = 40
-# Below this relative error, float32 cannot tell a good step from a bad one.
+STEPS_PER_TILE = 5
+"""Of the probes that estimate the curvature. A longer descent repays a better estimate."""
 LEAST_SINGLE_PRECISION_ERROR = 1e-3
-# Once steps promise less than this share of the squared error, the descent has ended.
+"""Below this relative error, float32 cannot tell a good step from a bad one."""
 LEAST_GAIN = 1e-7
+"""Once steps promise less than this share of the squared error, the descent has ended."""
 
 
 def working_dtype(relative_error: float) -> type:
@@ -69,9 +71,9 @@ class Descent:
         """The state after this many trial steps, or fewer if there is nothing left to gain."""
         for count in range(steps):
             if count % STEPS_PER_CURVATURE == 0:
-                newton = self._newton(state)
+                newton = self._newton(state, min(max(steps // STEPS_PER_TILE, 2), 8))
             step = _direction(state, newton)
-            slope = _inner(state["gradient"], step)
+            slope = _inner(state["gradient"], step) * state["unit"][0]
             if not -slope > LEAST_GAIN * state["error"][0]:
                 break
             trial = self._evaluate(turned(state["rotations"], step), state)
@@ -83,39 +85,43 @@ class Descent:
                 state = state | {"length": state["length"] * max(0.1, slope / (2 * (slope - rise)))}
         return state
 
-    def _newton(self, state: State) -> Callable[[np.ndarray], np.ndarray]:
+    def _newton(self, state: State, tiles: int) -> Callable[[np.ndarray], np.ndarray]:
         levels = Basis(self._tuples, state["rotations"], self._size, 1.0)
-        return inverse_curvature(levels, state["diagonal"], state["core"])
+        root = np.sqrt(state["unit"][0])
+        return inverse_curvature(levels, state["diagonal"] / root, state["core"] / root, tiles)
 
     def _evaluate(self, rotations: np.ndarray, before: State | None) -> State:
-        return self._objective(rotations, before) | {"rotations": rotations}
+        """The gradient is divided by the first error, its "unit", so that float32 holds it at any scale."""
+        found = self._objective(rotations, before)
+        unit = np.maximum(found["error"], 1e-300) if before is None else before["unit"]
+        gradient = (found["gradient"] / unit).astype(np.float32, order="C")
+        return found | {"rotations": rotations, "unit": unit, "gradient": gradient}
 
 
 def _inner(a: np.ndarray, b: np.ndarray) -> float:
     # BLAS would split the sum by its threads, and the result would depend on the machine's cores.
-    return float(np.einsum("ij,ij->", a, b, dtype=np.float64))
+    return float(np.einsum("ij,ij->", a, b))
 
 
 def _direction(state: State, newton: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """The two-loop recursion."""
+    """The two-loop recursion of limited-memory BFGS."""
     history = [(s, y, _inner(s, y)) for s, y in zip(state["steps"], state["changes"], strict=True)]
     direction, weights = -state["gradient"], []
     for step, change, product in reversed(history):
         weights.append(_inner(step, direction) / product)
-        direction -= weights[-1] * change.astype(np.float64)
-    direction = newton(direction).astype(np.float64, order="C")
+        direction -= weights[-1] * change
+    direction = newton(direction)
     if history:
         _, change, product = history[-1]
         direction *= product / _inner(change, newton(change))
     else:
         direction /= 2
     for (step, change, product), weight in zip(history, reversed(weights), strict=True):
-        direction += (weight - _inner(change, direction) / product) * step.astype(np.float64)
-    return state["length"] * direction
+        direction += (weight - _inner(change, direction) / product) * step
+    return float(state["length"][0]) * direction
 
 
 def _remember(state: State, step: np.ndarray, change: np.ndarray) -> State:
-    step, change = step.astype(np.float32), change.astype(np.float32)
     if not _inner(step, change) > 0:
         return state | {"length": np.minimum(2 * state["length"], 1)}
     return state | {

@@ -20,7 +20,8 @@ def levels_last(matrices: np.ndarray, dtype: type) -> np.ndarray:
 
 def skew(angles: np.ndarray, order: int, dtype: type) -> np.ndarray:
     """(order, order, levels), from (levels, angles)."""
-    turns, (rows, columns) = np.zeros((order, order, len(angles)), dtype), above_diagonal(order)
+    turns: np.ndarray = np.zeros((order, order, len(angles)), dtype)
+    rows, columns = above_diagonal(order)
     turns[rows, columns] = angles.T
     return turns - turns.swapaxes(0, 1)
 
@@ -33,7 +34,7 @@ def turned(rotations: np.ndarray, angles: np.ndarray) -> np.ndarray:
     """Cayley's transform `(I − K/2)⁻¹(I + K/2) O` of (levels, order, order) rotations. Padding stays the identity."""
     order, before = rotations.shape[1], levels_last(rotations, np.float64)
     # This is 2 (I − K/2)⁻¹ O − O. The symmetric part of I − K/2 is I, so elimination needs no pivoting.
-    system = np.concatenate([np.eye(order)[..., None] - skew(angles / 2, order, np.float64), before], axis=1)
+    system = np.concatenate([np.eye(order)[..., None] - skew(angles, order, np.float64) / 2, before], axis=1)
     for pivot in range(order):
         rest = system[:, pivot + 1 :]
         row = rest[pivot] / system[pivot, pivot]
