@@ -15,7 +15,7 @@ from distmmf.gallery import shuffled_grid, spatial_kernel
 
 
 def run(folder: Path, large: bool) -> Iterator[Row]:
-    size, side = (8192, 100) if large else (1024, 30)
+    size, side = (16384, 100) if large else (1024, 30)
     stored = folder / "kernel.zarr"
     distmmf.convert(spatial_kernel(size), stored)
     karate = nx.normalized_laplacian_matrix(nx.karate_club_graph(), weight=None)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distmmf.kernels.apply.rotate import apply_levels, tuple_size
-from distmmf.kernels.jit import kernel, strict_kernel
+from distmmf.kernels.jit import inner_kernel, kernel, strict_kernel
 from distmmf.kernels.lanes import lane_count, load, multiply_add, sum_lanes, zeros
 from distmmf.kernels.search.level import polish_wavelet
 from distmmf.kernels.search.linalg import smallest_rotation
@@ -131,7 +131,7 @@ def replay_levels(
                 diagonal[level], errors[level] = _fit_diagonal(pool, own[0, 0], work.residuals)
 
 
-@strict_kernel
+@inner_kernel
 def _turn(pool: np.ndarray, slots: np.ndarray, rotation: np.ndarray, work: Work) -> None:
     for a in range(rotation.shape[1]):
         for b in range(rotation.shape[1]):
@@ -139,7 +139,7 @@ def _turn(pool: np.ndarray, slots: np.ndarray, rotation: np.ndarray, work: Work)
     apply_levels(pool, slots, work.turn, np.bool_(False), work.lanes)
 
 
-@strict_kernel
+@inner_kernel
 def _inner(array: np.ndarray, first: int, second: int, length: int) -> float:
     """The inner product of the runs at two positions, whose length is a multiple of 32."""
     even, odd, lanes = zeros(array), zeros(array), lane_count(array)
@@ -149,14 +149,14 @@ def _inner(array: np.ndarray, first: int, second: int, length: int) -> float:
     return float(sum_lanes(even)) + float(sum_lanes(odd))
 
 
-@strict_kernel
+@inner_kernel
 def _subtract(both: np.ndarray, diagonal: float, residual: np.ndarray) -> None:
     w = both[len(both) // 2 :]
     for j in range(len(residual)):
         residual[j] = both[j] - diagonal * w[j]
 
 
-@strict_kernel
+@inner_kernel
 def _fit_diagonal(pool: np.ndarray, slot: int, residuals: np.ndarray) -> tuple[float, float]:
     """The `λ` of least `‖y − λw‖²` in a slot, and that error."""
     y, length = slot * pool.shape[1], residuals.shape[1]
@@ -166,7 +166,7 @@ def _fit_diagonal(pool: np.ndarray, slot: int, residuals: np.ndarray) -> tuple[f
     return diagonal, _inner(residuals, 0, 0, length)
 
 
-@strict_kernel
+@inner_kernel
 def _refit(
     pool: np.ndarray, slots: np.ndarray, size: int, diagonal: float, rotation: np.ndarray, work: Work
 ) -> bool:

@@ -30,6 +30,7 @@ TRUNK_STEPS_PER_SWEEP = 32
 """The trunk's matrix is at hand, so its steps are cheap. They are taken before the sweeps, and again after them."""
 LEAST_COARSE_SIZE = 4096
 """Most steps turn only the levels of the last quarter of the rows, or of so many."""
+MOST_EFFORT = 4
 DRIVER_COPIES = 5
 """The curvature and the history of steps take this many times what a tile does."""
 NEGLIGIBLE_ERROR = 1e-12
@@ -118,8 +119,12 @@ def _can_gain(f: Factorization, sweeps: int) -> bool:
 
 
 def _effort(f: Factorization, sweeps: int) -> int:
-    """Levels of a high order have many more angles, and take longer to settle. Their sweeps count twice."""
-    return sweeps * (2 if f.order > 5 else 1)
+    """Levels of a high order have more angles and settle more slowly, so their sweeps count several times.
+
+    That tapers off for a large matrix, whose refinement is to cost only a few searches.
+    """
+    wanted = f.order * (f.order - 1) / 12 * min(1, LEAST_COARSE_SIZE / f.shape[0])
+    return sweeps * min(max(round(wanted), 1), MOST_EFFORT)
 
 
 def _fine_levels(f: Factorization) -> Levels:

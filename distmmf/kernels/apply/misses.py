@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from distmmf.kernels.apply.rotate import _combine_lanes, _four_coefficients, apply_levels, tuple_size
-from distmmf.kernels.jit import strict_kernel
+from distmmf.kernels.apply.rotate import apply_levels, combine_lanes, four_coefficients, tuple_size
+from distmmf.kernels.jit import inner_kernel, strict_kernel
 from distmmf.kernels.lanes import lane_count, load, multiply_add, store, sum_lanes, zeros
 
 
@@ -38,7 +38,7 @@ def add_gradient(
         apply_levels(missed, tuples[level : level + 1], rotations[level : level + 1], np.bool_(True), scratch)
 
 
-@strict_kernel
+@inner_kernel
 def _fill_missed(
     pair: np.ndarray, missed: np.ndarray, row: int, diagonal: float, sums: np.ndarray, level: int
 ) -> None:
@@ -55,7 +55,7 @@ def _fill_missed(
     sums[level, 2] += sum_lanes(zz)
 
 
-@strict_kernel
+@inner_kernel
 def _add_angles(
     pair: np.ndarray, missed: np.ndarray, tuples: np.ndarray, level: int, gradient: np.ndarray
 ) -> None:
@@ -70,7 +70,7 @@ def _add_angles(
             gradient[level, angle + b] += sum_lanes(multiply_add(pair.dtype.type(-1), away, towards))
 
 
-@strict_kernel
+@inner_kernel
 def _load_four(array: np.ndarray, starts: Any, j: int) -> Any:
     lanes = lane_count(array)
     return (
@@ -81,16 +81,16 @@ def _load_four(array: np.ndarray, starts: Any, j: int) -> Any:
     )
 
 
-@strict_kernel
+@inner_kernel
 def _store_four(array: np.ndarray, starts: Any, j: int, rotation: Any, rows: Any) -> None:
     lanes, zero = lane_count(array), zeros(array)
-    store(array, starts[0] + j, lanes, _combine_lanes(rotation[0], rows, zero))
-    store(array, starts[1] + j, lanes, _combine_lanes(rotation[1], rows, zero))
-    store(array, starts[2] + j, lanes, _combine_lanes(rotation[2], rows, zero))
-    store(array, starts[3] + j, lanes, _combine_lanes(rotation[3], rows, zero))
+    store(array, starts[0] + j, lanes, combine_lanes(rotation[0], rows, zero))
+    store(array, starts[1] + j, lanes, combine_lanes(rotation[1], rows, zero))
+    store(array, starts[2] + j, lanes, combine_lanes(rotation[2], rows, zero))
+    store(array, starts[3] + j, lanes, combine_lanes(rotation[3], rows, zero))
 
 
-@strict_kernel
+@inner_kernel
 def _undo_quadruple(
     pair: np.ndarray,
     missed: np.ndarray,
@@ -108,10 +108,10 @@ def _undo_quadruple(
         tuples[level, 3] * width,
     )
     inverse = (
-        _four_coefficients(rotations, first, 4, 4),
-        _four_coefficients(rotations, first + 1, 4, 4),
-        _four_coefficients(rotations, first + 2, 4, 4),
-        _four_coefficients(rotations, first + 3, 4, 4),
+        four_coefficients(rotations, first, 4, 4),
+        four_coefficients(rotations, first + 1, 4, 4),
+        four_coefficients(rotations, first + 2, 4, 4),
+        four_coefficients(rotations, first + 3, 4, 4),
     )
     zero = g01 = g02 = g03 = g12 = g13 = g23 = zeros(pair)
     for j in range(0, width, lane_count(pair)):

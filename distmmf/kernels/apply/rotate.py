@@ -100,7 +100,8 @@ def _apply_pairs(x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, inver
 
 
 @inner_kernel
-def _combine_lanes(o: Any, rows: Any, zero: Any) -> Any:
+def combine_lanes(o: Any, rows: Any, zero: Any) -> Any:
+    """The sum of four rows' lanes, each times its coefficient."""
     total = multiply_add(o[1], rows[1], multiply_add(o[0], rows[0], zero))
     return multiply_add(o[3], rows[3], multiply_add(o[2], rows[2], total))
 
@@ -111,7 +112,8 @@ def _combine_numbers(o: Any, rows: Any) -> float:
 
 
 @inner_kernel
-def _four_coefficients(rotations: np.ndarray, start: int, stride: int, size: int) -> Any:
+def four_coefficients(rotations: np.ndarray, start: int, stride: int, size: int) -> Any:
+    """A row or a column of a rotation, padded with zeros."""
     entries, zero = rotations.flat, rotations.dtype.type(0)
     return (
         entries[start],
@@ -131,10 +133,10 @@ def _apply_quadruples(x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, 
         size, start = tuple_size(tuples, level), level * order * order
         a1, a2, a3 = min(1, size - 1), min(2, size - 1), size - 1
         t0, t1, t2, t3 = tuples[level, 0], tuples[level, a1], tuples[level, a2], tuples[level, a3]
-        o0 = _four_coefficients(rotations, start, across, size)
-        o1 = _four_coefficients(rotations, start + a1 * down, across, size)
-        o2 = _four_coefficients(rotations, start + a2 * down, across, size)
-        o3 = _four_coefficients(rotations, start + a3 * down, across, size)
+        o0 = four_coefficients(rotations, start, across, size)
+        o1 = four_coefficients(rotations, start + a1 * down, across, size)
+        o2 = four_coefficients(rotations, start + a2 * down, across, size)
+        o3 = four_coefficients(rotations, start + a3 * down, across, size)
         if width == 1:
             old = x[t0, 0], x[t1, 0], x[t2, 0], x[t3, 0]
             x[t0, 0], x[t1, 0] = _combine_numbers(o0, old), _combine_numbers(o1, old)
@@ -143,10 +145,10 @@ def _apply_quadruples(x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, 
         for j in range(0, width, lane_count(x)):
             p0, p1, p2, p3, room = t0 * width + j, t1 * width + j, t2 * width + j, t3 * width + j, width - j
             rows = load(x, p0, room), load(x, p1, room), load(x, p2, room), load(x, p3, room)
-            store(x, p0, room, _combine_lanes(o0, rows, zero))
-            store(x, p1, room, _combine_lanes(o1, rows, zero))
-            store(x, p2, room, _combine_lanes(o2, rows, zero))
-            store(x, p3, room, _combine_lanes(o3, rows, zero))
+            store(x, p0, room, combine_lanes(o0, rows, zero))
+            store(x, p1, room, combine_lanes(o1, rows, zero))
+            store(x, p2, room, combine_lanes(o2, rows, zero))
+            store(x, p3, room, combine_lanes(o3, rows, zero))
 
 
 @strict_kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from distmmf.errors import DamagedStoreError, InputError
 from distmmf.jobs.job import Job
-from distmmf.jobs.scratch import DamagedScratchError, Scratch
+from distmmf.jobs.scratch import DamagedScratchError
 from distmmf.mmf.engine.held import HELD_SIZE
 from distmmf.mmf.engine.intake import take_in
 from distmmf.mmf.engine.options import Options
@@ -35,7 +35,7 @@ from distmmf.sources.symmetry import Mending, Symmetrize, Symmetrized, mending_o
 
 logger = logging.getLogger("distmmf")
 
-SKETCH_COPIES = 3
+SKETCH_COPIES = 2
 """The driver holds a sketch if it has room for so many."""
 HEADROOM = 16
 """New entries may exceed the range that the old ones were scaled for by this factor."""
@@ -185,7 +185,7 @@ def _extended(old: Sketch, strip: Source, job: Job) -> tuple[Sketch, Sketch | No
     fits = SKETCH_COPIES * strip.shape[1] * row_bytes <= memory
     if fits and runner.in_process:
         # This is quicker done again than written to disk.
-        sketch = _held(extended(old, strip, Job(runner, Scratch())))
+        sketch = extended(old, strip, job, np.empty((strip.shape[1], old.values.shape[1]), old.values.dtype))
     else:
         sketch = extended(replace(old, values=old.values.prepare(job)), strip, job)
     if (
