@@ -51,6 +51,7 @@ class Compressor:
         self.matrix, self.size = scaled(intake.source, intake.exponent), intake.source.shape[0]
         self.memory = driver_memory(job.runner.memory, job.runner.slots)
         self.gauge = DenseGauge(self.matrix, intake.sketch, norm, job)
+        self.ran_out_of_memory = False
 
     def run(self) -> Fit:
         """A second design is carried out only if the first one's result is worse than the second's forecast."""
@@ -63,6 +64,8 @@ class Compressor:
         for design in others:
             if MARGIN * self._cost(design) < self._cost(best):
                 best = min(best, self._carry_out(design, low_rank.leading(design.rank)), key=self._cost)
+        if self.ran_out_of_memory and best.error > (self.goal.tolerance or np.inf):
+            raise self._too_large(MARGIN * best.error)
         return best
 
     def _cost(self, outcome: Design | Fit) -> float:
@@ -146,8 +149,7 @@ class Compressor:
             if found.approximation.step > finest or finest == steps.finest or shortfall <= 1:
                 return found
             if reached > floor:
-                if goal.tolerance is not None:
-                    raise self._too_large(MARGIN * found.error)
+                self.ran_out_of_memory = True
                 return found
             steps = replace(steps, guess=max(floor / min(shortfall, LONGEST_RETREAT), steps.finest))
             floor = steps.guess / 2

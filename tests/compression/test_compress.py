@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import distmmf
+from distmmf.compression import compressor
 from distmmf.compression.design import Designer
 from tests.compression.matrices import (
     assert_honest,
@@ -158,6 +159,15 @@ def test_a_matrix_that_does_not_compress_within_memory_names_a_tolerance_that_do
         distmmf.compress(matrix, memory_limit=limit)
     reachable = float(str(refusal.value).partition("about ")[2].split()[0])
     assert_honest(distmmf.compress(matrix, tolerance=reachable, memory_limit=limit), matrix, reachable)
+
+
+def test_couplings_that_overflow_memory_unforeseen(monkeypatch, caplog):
+    monkeypatch.setattr(compressor, "BYTES_PER_CANDIDATE", 100_000)
+    matrix = SMALL["noise"]
+    with pytest.raises(distmmf.TooLargeError, match="does not compress"):
+        distmmf.compress(matrix, memory_limit="200MB")
+    assert_honest(distmmf.compress(matrix, max_bytes=20_000, memory_limit="200MB"), matrix)
+    assert "well below max_bytes" in caplog.text
 
 
 def test_one_triangle_is_mirrored_on_request():
