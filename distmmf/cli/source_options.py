@@ -101,7 +101,7 @@ _FILE_OPTIONS = [
         metavar="VALUE",
         multiple=True,
         callback=_markers,
-        help="A number or word that marks gaps, or none.",
+        help="A number or word that marks gaps; invalid, for all outside a valid range; or none.",
     ),
     click.option("--nodes", nargs=2, metavar="A B", help="The columns of an edge list's nodes."),
     click.option("--bipartite/--no-bipartite", default=None, help="Whether those number two kinds of node."),

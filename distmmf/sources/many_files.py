@@ -87,7 +87,11 @@ def _open_part(part: Part, options: ReadOptions) -> Source:
     options = replace(options, overlap=None)
     try:
         table = open_file(part.location, "part", options)
-    except InputError:
+    except InputError as error:
+        if "--skip-line" in str(error) or "--totals" in str(error):
+            raise InputError(
+                f"{error}; an option applies to every file, so if the others differ, mend this one"
+            ) from None
         # A partition's keys may be named like columns, though most writers leave them out of its files.
         index = None if options.index_column in part.keys else options.index_column
         drop = [each for each in options.drop if each not in part.keys]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource, DaskSource, dense_values
 from distmmf.sources.protocol import Marks, Source, describe_index, spans
 from distmmf.sources.sparse import SparseSource
-from distmmf.sources.streams import read_ahead
+from distmmf.sources.streams import Streamed, read_ahead
 from distmmf.sources.views import View
 
 _ENTRIES_AT_ONCE = 2**22
 _MOST_ENTRIES_UP_FRONT = 2**25
 _SAMPLED_ROWS = 64
+_CORNER = slice(0, 1024)
 _HUGE = 1e19
 """From here on lie the fill values of floats, such as 1e20 and 9.97e36."""
 _UNLIKE, _ROUND, _POSSIBLE, _LIKELY, _SURE = range(5)
@@ -50,15 +52,23 @@ def watch_for_markers(table: Source) -> Source:
 
 
 def refuse_matrix_markers(matrix: Source) -> None:
-    """Refuse a matrix in memory whose least entry is a likely code, far below the rest. A large one is sampled."""
-    if not isinstance(matrix, ArraySource) or matrix.array.dtype == bool:
+    """Refuse a matrix whose least entry is a likely code, far below the rest. Only what is cheap to reach is seen."""
+    if isinstance(matrix, ArraySource):
+        square = matrix.array
+    elif (
+        matrix.origin
+        and Path(matrix.origin).is_file()
+        and not (matrix.is_sparse or isinstance(matrix, Streamed))
+    ):
+        square = matrix.read(_CORNER, _CORNER)
+    else:
         return
-    rows = matrix.array[:: matrix.array.size // _MOST_ENTRIES_UP_FRONT + 1]
+    rows = square[:: square.size // _MOST_ENTRIES_UP_FRONT + 1]
     least = np.fmin.reduce(rows, axis=None)
     if _likeness(np.array([least], float), -1)[0] < _LIKELY:
         return
     # No entry of a covariance or a Laplacian is larger than its diagonal, and a marker lies off the diagonal too.
-    diagonal, count = matrix.array.diagonal(), np.count_nonzero(rows == least)
+    diagonal, count = square.diagonal(), np.count_nonzero(rows == least)
     is_unlike_an_entry = np.fmax.reduce(diagonal) < -float(least) and count > (diagonal == least).sum()
     if is_unlike_an_entry and np.count_nonzero(rows < least / 8) == count:
         raise InputError(

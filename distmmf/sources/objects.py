@@ -66,8 +66,8 @@ def open_object(data: Any, role: Role, options: ReadOptions) -> Source:
         nodes = as_labels(
             np.fromiter(data, object) if any(isinstance(n, tuple) for n in data) else list(data)
         )
-        source = SparseSource(sys.modules["networkx"].to_scipy_sparse_array(data), "the graph")
-        return source.replace(row_labels=nodes, column_labels=nodes)
+        graph = SparseSource(sys.modules["networkx"].to_scipy_sparse_array(data), "the graph")
+        return graph.replace(row_labels=nodes, column_labels=nodes)
     if is_instance(data, "dask.dataframe", "DataFrame"):
         table = _from_dask(data.to_dask_array(lengths=True), "the DataFrame", 0)
         return table.replace(column_labels=as_labels(data.columns))

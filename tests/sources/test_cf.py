@@ -129,7 +129,7 @@ def test_a_valid_range_holds_for_an_object_only_while_it_has_its_files_values(tm
 
 
 def test_anomalies_that_were_saved_with_their_old_range_are_refused(tmp_path):
-    anomalies = np.random.default_rng(0).standard_normal((50, 8))
+    anomalies = np.random.default_rng(0).standard_normal((10, 4))
     xr.DataArray(anomalies, name="rain", attrs={"valid_min": 0.0}).to_netcdf(path := tmp_path / "a.nc")
     with pytest.raises(InputError, match=r"--missing none .* --missing invalid"):
         open_table(path)

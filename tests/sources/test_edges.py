@@ -166,3 +166,17 @@ def test_a_name_split_by_its_case_is_not_to_be_averaged():
     with pytest.raises(InputError, match="'Ana' and 'ana' differ only in case") as refusal:
         distmmf.factorize(pivoted)
     assert "symmetrize" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("11,9,#DIV/0!\n9,4,2.5\n4,11,1.5\n4,5,1\n", "may be a header or data"),
+        ("1 2\n2 3\n3 1\nNA 2\n", "edge 4 .* lacks a node"),
+        ("1 2 0\n" + "".join(f"{n} {n + 1} {1_200_000_000 + n}\n" for n in range(9)), "may hold times"),
+    ],
+)
+def test_one_stray_cell_does_not_change_how_the_edges_are_read(tmp_path, text, message):
+    (tmp_path / "g.edges").write_text(text)
+    with pytest.raises(InputError, match=message):
+        open_matrix(tmp_path / "g.edges")

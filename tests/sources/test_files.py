@@ -294,3 +294,17 @@ def test_a_row_of_codes_among_dates_is_refused_in_frames_and_parquet(tmp_path):
         np.testing.assert_array_equal(whole(table), np.delete(TABLE, 1, axis=0))
         assert (table.row_labels.tolist(), table.column_labels[0]) == (days, "x0")
         np.testing.assert_array_equal(whole(open_table(data, skip_lines=())), TABLE)
+
+
+@pytest.mark.parametrize("others", [("X", "Y"), ("<1", "a17")])
+def test_chromosomes_and_classes_belong_among_numbered_rows(others):
+    np.testing.assert_array_equal(
+        whole(open_table(pd.DataFrame(TABLE, [*map(str, range(28)), *others]))), TABLE
+    )
+
+
+def test_a_square_of_reals_is_a_matrix_whatever_its_columns_are_called(tmp_path):
+    frame = pd.DataFrame(TABLE[:, :4], columns=["head", "tail", "leg", "wing"]).cov().reset_index(drop=True)
+    frame.to_parquet(tmp_path / "m.parquet")
+    for data in (frame, tmp_path / "m.parquet"):
+        np.testing.assert_array_equal(whole(open_matrix(data)), frame)

@@ -77,7 +77,7 @@ def test_large_tables_are_read_by_the_workers(tmp_path, ending, cuts, as_if_larg
 
 
 def test_a_bad_cell_that_a_worker_finds_is_placed(tmp_path, as_if_large, monkeypatch, client):
-    monkeypatch.setattr("distmmf.sources.readers.text.odd_rows._ROWS_COMPARED", 3)
+    monkeypatch.setattr("distmmf.sources.readers.odd_rows._ROWS_COMPARED", 3)
     lines = FRAME.to_csv().splitlines()
     lines[40] = "2000-02-09,1,2,oops,4,5,6"
     (tmp_path / "t.csv").write_text("\n".join(lines))
@@ -87,7 +87,7 @@ def test_a_bad_cell_that_a_worker_finds_is_placed(tmp_path, as_if_large, monkeyp
 
 
 def test_totals_below_a_large_table(tmp_path, as_if_large, monkeypatch, client):
-    monkeypatch.setattr("distmmf.sources.readers.text.odd_rows._ROWS_COMPARED", 5)
+    monkeypatch.setattr("distmmf.sources.readers.odd_rows._ROWS_COMPARED", 5)
     np.savetxt(tmp_path / "t.txt", np.vstack([VALUES + 3, (VALUES + 3).sum(axis=0)]))
     with pytest.raises(InputError, match="--totals"):
         open_table(tmp_path / "t.txt")

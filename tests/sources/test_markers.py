@@ -82,6 +82,7 @@ HONEST = {
     "white on a dark ground": marked(RNG.integers(0, 40, SHAPE), 255).astype("u1"),
     "silence in decibels": marked(RNG.normal(-30, 4, SHAPE), -100),
     "air in a scan": marked(RNG.normal(40, 30, SHAPE).round(), -1000),
+    "one round outlier": np.r_[RETURNS, [[-1e4, 0, 0, 0, 0, 1e4]]],
     "eight levels": 32 * RNG.integers(-4, 4, SHAPE),
     "a few rows of small integers": RNG.integers(-10, 10, (8, 50_000)),
     "all gaps": np.full(SHAPE, np.nan),
@@ -113,11 +114,13 @@ def test_a_marker_far_down_a_large_table_stops_the_fit(tmp_path, monkeypatch):
     assert np.argwhere(gaps).tolist() == [[391, 4]]
 
 
-def test_a_matrix_with_a_marker_is_refused_but_not_one_with_a_heavy_edge():
+def test_a_matrix_with_a_marker_is_refused_but_not_one_with_a_heavy_edge(tmp_path):
     correlations = np.corrcoef(RETURNS.T)
     correlations[1, 4] = correlations[4, 1] = -999
-    with pytest.raises(InputError, match=r"-999 lies far below .* --missing none"):
-        distmmf.factorize(correlations)
+    np.save(tmp_path / "m.npy", correlations)
+    for data in (correlations, tmp_path / "m.npy"):
+        with pytest.raises(InputError, match=r"-999 lies far below .* --missing none"):
+            distmmf.factorize(data)
     np.testing.assert_array_equal(whole(distmmf.open_matrix(correlations, missing=())), correlations)
     weights = np.ones((6, 6))
     weights[1, 4] = weights[4, 1] = 999

@@ -29,7 +29,7 @@ Attrs = Mapping[str, Any]
 Trust = Literal["none", "doubted", "usual", "full"]
 """How far a valid range is believed. It outlives arithmetic, as in the anomalies of a field, and is then wrong."""
 
-_MOST_INVALID_SHARE, _MOST_FLAGS = 0.1, 64
+_MOST_INVALID_SHARE, _FEW_FLAGS, _MOST_FLAGS = 0.1, 8, 64
 
 _DEFAULT_FILL = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36}
 _DEFAULT_FILL |= {
@@ -115,7 +115,8 @@ class ValidRange:
         if self.trust == "full" or not (count := np.count_nonzero(is_outside)):
             return is_outside
         is_common = count > _MOST_INVALID_SHARE * np.count_nonzero(values == values)
-        if self.trust == "doubted" or (is_common and len(np.unique(values[is_outside])) > _MOST_FLAGS):
+        most_flags = np.clip(count // 2, _FEW_FLAGS, _MOST_FLAGS)
+        if self.trust == "doubted" or (is_common and len(np.unique(values[is_outside])) > most_flags):
             raise InputError(
                 f"{self.name} has values such as {values[is_outside][0]:g} outside its valid range, {low:g} to "
                 f"{high:g}, which may date from before they were changed; pass --missing none to keep them, or "

@@ -18,7 +18,7 @@ from distmmf.sources.labels import alike_but_for_case, caseless_spelling, find_c
 from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.arrow_columns import as_vector, integers_or_text
-from distmmf.sources.readers.cells import end_columns, names_a_time, names_an_index
+from distmmf.sources.readers.cells import GAPS, end_columns, names_a_time, names_an_index
 from distmmf.sources.sparse import SparseSource, canonical, undirected
 
 _FRACTION = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?")
@@ -160,8 +160,8 @@ def _number_nodes(
         names = np.array(_spelled_alike(encoded.dictionary.to_pylist(), ignore_case, name), str)
         nodes, places = np.unique(_as_integers(names), return_inverse=True)
         places = places[as_vector(encoded.indices, np.int32)]
-        if nodes.dtype.kind == "U" and not nodes[0]:
-            raise _lacks_a_node(places == 0, name)
+        if nodes.dtype.kind == "U" and (is_gap := _gaps_among(nodes)).any():
+            raise _lacks_a_node(is_gap[places], name)
     elif 0 <= (ids := as_vector(ends, np.int64)).min() <= ids.max() < 8 * len(ids):
         present = np.zeros(ids.max() + 1, bool)
         present[ids] = True
@@ -181,6 +181,12 @@ def _spelled_alike(names: list[str], ignore_case: bool | None, name: str) -> lis
         )
     first: dict[str, str] = {}
     return [first.setdefault(caseless_spelling(each), each) for each in names] if ignore_case else names
+
+
+def _gaps_among(nodes: np.ndarray) -> np.ndarray:
+    """NA may be a name among names, but among numbers it is a gap."""
+    is_gap = np.isin(nodes, list(GAPS))
+    return is_gap if is_gap.any() and _as_integers(nodes[~is_gap]).dtype.kind == "i" else nodes == ""
 
 
 def _lacks_a_node(is_lacking: np.ndarray, name: str) -> InputError:
@@ -212,7 +218,8 @@ def _check_weights(
     title = columns.titles[columns.weight or 0]
     if options.variable is not None or title.lower() == "weight":
         return
-    lowest, highest = weights.min(), weights.max()
+    # A few times may be unknown and written as zero, or lie before the others.
+    lowest, highest = np.quantile(weights[:: len(weights) // 10_000 + 1], [0.25, 0.75])
     if any(start <= lowest and highest <= stop for start, stop in _TIME_RANGES):
         raise InputError(
             f"column {title!r} of {name} ({weights[0]:.15g}, …) may hold times or weights; pass --drop {title!r} "

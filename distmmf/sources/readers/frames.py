@@ -21,7 +21,10 @@ FIRST_CELLS = 200
 def from_frame(frame: Any, role: Role, options: ReadOptions) -> Source:
     from pandas import RangeIndex
 
-    if lists_edges(list(map(str, frame.columns)), role, options, frame.index.equals(frame.columns)):
+    is_square = frame.index.equals(frame.columns) or is_real_square(
+        [dtype.kind for dtype in frame.dtypes], len(frame)
+    )
+    if lists_edges(list(map(str, frame.columns)), role, options, is_square):
         return _frame_edges(frame, options)
     options.require_use("DataFrame", "a DataFrame")
     name, kinds = "the DataFrame", [dtype.kind for dtype in frame.dtypes]
@@ -49,6 +52,11 @@ def lists_edges(names: list[str], role: Role, options: ReadOptions, is_square: b
     """Whether typed columns are said to be edges, or are named like edges where a matrix is wanted."""
     names_ends = bool(end_columns(names, range(3)))
     return options.wants_edges or (role in ("matrix", "graph") and names_ends and not is_square)
+
+
+def is_real_square(kinds: list[str], rows: int) -> bool:
+    """Nodes are no real numbers, whatever their columns are called."""
+    return kinds == ["f"] * rows
 
 
 def _frame_edges(frame: Any, options: ReadOptions) -> Source:

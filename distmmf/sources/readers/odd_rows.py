@@ -18,6 +18,8 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 _MEANS = ("mean", "average")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE_OR_NUMBER = rf"^([-+]?\d[\d\W_tzqmw]*([ap]m|utc)?|(\d+\W*)?{_MONTH}\W*\d[\d\W]*|q[1-4]\W+\d+)$"
+_AMONG_NUMBERS = r"(\S*\d\S*|x|y|xy|mt?)$"
+"""What belongs among plain numbers: ids such as a17, classes such as <1, and the last chromosomes."""
 _MOST_ODD_ROWS, _ROWS_COMPARED = 8, 1000
 
 logger = logging.getLogger("distmmf")
@@ -100,6 +102,8 @@ def _odd_rows(labels: np.ndarray) -> np.ndarray:
         # A bare number is as odd among dates as a word is: it is the year of a yearly sum, or a code.
         if match(labels[:100], r"^\d+[-/]\d").mean() > 0.5:
             odd |= np.char.isdecimal(labels)
+        else:
+            odd[odd] = ~match(labels[odd], _AMONG_NUMBERS)
         return np.flatnonzero(odd) if odd.sum() <= min(_MOST_ODD_ROWS, count / 4) else np.empty(0, int)
     # Among names, only the block of statistics that begins with a mean can be told apart.
     top = max(count - _MOST_ODD_ROWS, count // 2, 1)

@@ -17,7 +17,7 @@ from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.arrow_columns import column_labels, dense_rows
 from distmmf.sources.readers.edges import read_typed_edges
-from distmmf.sources.readers.frames import FIRST_CELLS, frame_columns, lists_edges
+from distmmf.sources.readers.frames import FIRST_CELLS, frame_columns, is_real_square, lists_edges
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.odd_rows import without_odd_rows
 from distmmf.sources.readers.streamed_file import StreamedFile
@@ -57,8 +57,11 @@ def read_parquet_edges(
     if role in ("table", "part") and not options.wants_edges:
         return None
     with _opened(files[0]) as parquet:
-        names = [field.name for field in _index_and_fields(parquet)[1]]
-        is_square = len(files) == 1 and parquet.metadata.num_rows == len(names) and _has_index(parquet, names)
+        fields, rows = _index_and_fields(parquet)[1], parquet.metadata.num_rows
+        names, kinds = [each.name for each in fields], [_numpy_kind(each.type) for each in fields]
+        is_square = len(files) == 1 and (
+            is_real_square(kinds, rows) or (rows == len(names) and _has_index(parquet, names))
+        )
     if not lists_edges(names, role, options, is_square):
         return None
 

@@ -127,6 +127,8 @@ def _has_header(rows: list[Row], text: DelimitedText) -> bool:
                 raise InputError(
                     f"line {rows[0].line} of {text.name}: {cell[:40]!r} is not a node number like the others"
                 )
+            if place > 1 and first[:2] != ["0", "1"] and all(map(str.isdecimal, first[:2])):
+                raise text.undecided_header(rows[0])
             return True
     counts = Counter(cell for cells in (first, *body) for cell in cells[:2])
     lone = [all(counts[cell] == 1 for cell in cells[:2]) for cells in (first, *body)]
