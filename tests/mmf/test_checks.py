@@ -9,6 +9,8 @@ from scipy.spatial.distance import cdist
 
 import distmmf
 from distmmf import NotAccurateEnoughError
+from distmmf.mmf.record import _with_confirmed_error
+from tests.engine.truth import random_graph
 
 POINTS = np.random.default_rng(0).random((500, 2))
 SMOOTH = np.exp(-cdist(POINTS, POINTS, "sqeuclidean") / 0.02)
@@ -68,3 +70,12 @@ def test_a_store_of_format_1_is_checked():
     assert f.solve(np.ones(16)).shape == (16,)
     with pytest.raises(NotAccurateEnoughError, match="about"):
         f.solve(B[:16], shift=1e-6 - f.eigenvalues.min())
+
+
+def test_a_sparse_results_stated_error_gives_way_to_random_products():
+    graph = random_graph(400, 8)
+    f, source = distmmf.factorize(graph, order=2), distmmf.open_matrix(graph)
+    assert f.standard_error == 0
+    mended = _with_confirmed_error(f.replace(level_errors=1.1 * f.level_errors), source, 0)
+    assert mended.relative_error == pytest.approx(np.linalg.norm(graph - f.to_dense()) / f.norm, rel=0.015)
+    assert mended.standard_error > 0
