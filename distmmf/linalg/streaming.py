@@ -122,6 +122,6 @@ def as_one_step(label: str) -> Iterator[None]:
 
 def run_on_matrix(body: Callable[[Source, Job], T], source: Source, **cluster: Any) -> T:
     """Run a job that stores nothing on an opened matrix, which must be whole and must not change meanwhile."""
-    check_absent_chunks(source, source.allow_absent)
+    check_absent_chunks(source)
 
     return run_job(lambda job: body(source.prepare(job), job), input_bytes=source.nbytes, **cluster)

@@ -21,21 +21,24 @@ _REMEDY = "finish writing it, or pass --allow-absent (allow_absent=True) if that
 logger = logging.getLogger("distmmf")
 
 
-def check_absent_chunks(source: Source, allow_absent: bool = False) -> int:
+def check_absent_chunks(source: Source) -> int:
     """Count a matrix's absent chunks, and refuse those that may mean it is half written.
 
     Off the diagonal they are accepted when the fill value is zero and the mirror image is zero too, or when
     they leave exactly one triangle, which `ensure_symmetric` then deals with.
     """
-    return _check(source, allow_absent, is_matrix=True)
+    return _check(source, is_matrix=True)
 
 
-def check_absent_table_chunks(source: Source) -> int:
-    """The same for a table, which has no mirror image: absent chunks pass only where they read as gaps."""
-    return _check(source, False, is_matrix=False)
+def check_absent_table_chunks(source: Source, counts_gaps: bool = True) -> int:
+    """The same for a table, which has no mirror image: absent chunks pass only where they read as gaps.
+
+    Without `counts_gaps`, a store whose absent chunks would all pass is not listed.
+    """
+    return _check(source, is_matrix=False, counts_gaps=counts_gaps)
 
 
-def _check(source: Source, allow_absent: bool, is_matrix: bool) -> int:
+def _check(source: Source, is_matrix: bool, counts_gaps: bool = True) -> int:
     stored, decoders = source, []
     while isinstance(stored, ColumnsTaken | Decoded | Transposed | Watched):
         is_matrix &= not isinstance(stored, ColumnsTaken)
@@ -43,12 +46,14 @@ def _check(source: Source, allow_absent: bool, is_matrix: bool) -> int:
         stored = stored.base
     if not (isinstance(stored, BoxSource) and isinstance(array := stored.reader, ZarrArray)):
         return 0
+    fill = reduce(lambda value, decode: decode(value), reversed(decoders), float(array.fill_value))
+    if isnan(fill) and not (counts_gaps or array.is_published):
+        return 0
     present = array.present_chunks()
     if not (count := present.size - int(present.sum())):
         return 0
     summary = f"{count:,} of the {present.size:,} chunks of {source.name} are absent"
-    fill = reduce(lambda value, decode: decode(value), reversed(decoders), float(array.fill_value))
-    if not (allow_absent or source.allow_absent):
+    if not source.allow_absent:
         first = tuple(map(int, np.unravel_index(present.argmin(), present.shape)))
         objection: str | None = f"first {first}, and would read as {fill:g}"
         if array.is_published:

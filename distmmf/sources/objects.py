@@ -129,10 +129,11 @@ def _check_stores(inputs: Iterable[Any], ndim: int, name: str, role: Role, optio
     for array in () if options.allow_absent else _zarr_arrays(inputs):
         if array.ndim == ndim and array.dtype.kind in "biuf":
             stored = open_variable(ZarrNode(array), f"the store behind {name}", 0, ReadOptions(missing=()))
-            is_matrix = role != "table" and ndim == 2 and array.shape[0] == array.shape[1]
-            (check_absent_chunks if is_matrix else check_absent_table_chunks)(
-                Decoded(stored, options.gap_numbers)
-            )
+            stored = Decoded(stored, options.gap_numbers)
+            if role != "table" and array.shape == (array.shape[0],) * 2:
+                check_absent_chunks(stored)
+            else:
+                check_absent_table_chunks(stored, counts_gaps=False)
 
 
 def _from_h5py(data: Any, role: Role, options: ReadOptions) -> Source:
@@ -191,7 +192,8 @@ def _from_xarray(data: Any, role: Role, options: ReadOptions) -> Source:
     trust = _trust_in_range(data, options)
     if data.chunks is None and data.nbytes > IN_MEMORY_BYTES and "source" in data.encoding:
         data = data.chunk("auto")
-    source = _decoded_variable(data.variable, name, axis, trust)
+    # Indexing makes a new variable, so that the user's own stays lazy.
+    source = _decoded_variable(data.variable[...], name, axis, trust)
     if isinstance(source, Decoded) and isinstance(source.base, DaskSource):
         source = source.base.mapped(source.decoding)
     coords = {}

@@ -48,7 +48,7 @@ def test_any_block_of_any_format_equals_the_array(tmp_path, form):
     store(tmp_path / "a", values, (64, 80), **FORMATS[form])
     source = pickle.loads(pickle.dumps(open_matrix(tmp_path / "a")))
     np.testing.assert_array_equal(source.read(slice(None), slice(80, 160)), values[:, 80:160])
-    assert check_absent_chunks(source, allow_absent=True) == 1
+    assert check_absent_chunks(source.replace(allow_absent=True)) == 1
 
     @settings(max_examples=15, derandomize=True, deadline=None, database=None)
     @given(st.lists(st.integers(0, 200), min_size=4, max_size=4))
@@ -115,7 +115,7 @@ def test_absent_chunks(tmp_path, options):
     unfinished = open_matrix(store(tmp_path / "unfinished", np.r_[full[:40], 0 * full[40:]], **options))
     with pytest.raises(InputError, match=r"on the diagonal.*--allow-absent"):
         check_absent_chunks(unfinished)
-    assert check_absent_chunks(unfinished, allow_absent=True) > 0
+    assert check_absent_chunks(unfinished.replace(allow_absent=True)) > 0
 
     holed = full.copy()
     holed[40:, :20] = 0
