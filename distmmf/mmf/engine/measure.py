@@ -33,7 +33,7 @@ Hook = Callable[[slice, np.ndarray], Arrays]
 
 ACROSS_WIDTH = 128
 """So many of the remaining rows are rotated from the other side by one task."""
-CACHED_LEVELS = 64
+CACHED_LEVELS = 512
 """After so many levels, their wavelets are still in the cache to be summed."""
 FACTOR_WIDTH = 64
 ROUNDING = 1e-14

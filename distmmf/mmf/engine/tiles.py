@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -169,11 +170,16 @@ def _new_totals(width: int, dtype: np.dtype) -> Totals:
 
 
 def _add(tile: np.ndarray, rows: slice, left: int, seed: int, probes: np.ndarray, totals: Totals) -> None:
-    places, weights = random_entries(seed, rows)
+    places, weights = _tile_entries(seed, rows.start, rows.stop, tile.dtype)
     work = workspace((PEAKS + -(-len(tile) // BAND), totals.buckets.shape[2]), tile.dtype)
-    add_tile(
-        tile, rows.start, left, places, weights.astype(tile.dtype), probes.astype(tile.dtype), totals, work
-    )
+    add_tile(tile, rows.start, left, places, weights, probes.astype(tile.dtype), totals, work)
+
+
+@lru_cache(maxsize=128)
+def _tile_entries(seed: int, top: int, bottom: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """A tile's rows of `W`, which every strip needs again."""
+    places, weights = random_entries(seed, slice(top, bottom))
+    return places, weights.astype(dtype)
 
 
 def _by_column(buckets: np.ndarray) -> np.ndarray:
