@@ -35,7 +35,5 @@ def factorize_block(block: np.ndarray, rows: np.ndarray, job: Job, order: int) -
         trials = job.step("block", "Factorizing the random block", search_in_one_piece, rules, block, count)
     first, last = (sqrt(trial["errors"].sum()) for trial in (trials[0], trials[-1]))
     chosen = -1 if last < WIDE_MARGIN * first else 0
-    rule = (
-        plain.with_siblings(MIDDLE) if WIDE_MARGIN * first <= last < MIDDLE_MARGIN * first else rules[chosen]
-    )
-    return replace(rule, standing=renumbered(trials[chosen]["tuples"], rows))
+    rule = replace(rules[chosen], standing=renumbered(trials[chosen]["tuples"], rows))
+    return rule.with_siblings(MIDDLE) if chosen == 0 and last < MIDDLE_MARGIN * first else rule

@@ -59,7 +59,9 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class _Levels:
+class _Transform:
+    """The levels, and the rows that they never retire."""
+
     tuples: np.ndarray
     rotations: np.ndarray
     rows: np.ndarray
@@ -83,7 +85,7 @@ def measure(
 ) -> Measurement:
     """Measure a prepared symmetric source, divided by 2 to the power `exponent`, in the basis of these levels."""
     size, factor = source.shape[0], thin_factor(source)
-    levels = _Levels(np.array(tuples), np.array(rotations), np.delete(np.arange(size), tuples[:, 0]))
+    levels = _Transform(np.array(tuples), np.array(rotations), np.delete(np.arange(size), tuples[:, 0]))
     if factor is not None and not exponent and hook is None:
         return _measure_factor(factor, levels, job)
     panels = open_panels(
@@ -101,7 +103,7 @@ def measure(
     )
     job.scratch.discard(folder)
 
-    squares, kept = sum(float(part.pop("squares")) for part in parts), np.square(diagonal["diagonal"]).sum()
+    squares, kept = sum(float(part.pop(".squares")) for part in parts), np.square(diagonal["diagonal"]).sum()
     error = (squares - kept if squares - kept > ROUNDING * kept else 0.0) + sum(
         part["squares"] for part in columns
     )
@@ -122,7 +124,12 @@ def panel_bytes(source: Source, order: int, memory: int) -> int:
 
 
 def _measure_panel(
-    task: tuple[int, str], panels: Panels, levels: _Levels, paths: Paths, scratch: Scratch, hook: Hook | None
+    task: tuple[int, str],
+    panels: Panels,
+    levels: _Transform,
+    paths: Paths,
+    scratch: Scratch,
+    hook: Hook | None,
 ) -> Arrays:
     """Send on the panel's share of the diagonal, and its rotated rows that were never retired, transposed."""
     index, file = task
@@ -133,10 +140,10 @@ def _measure_panel(
     touched = np.flatnonzero(shares)
     runs = (transposed(take_rows(panel, levels.rows[run])) for run in spans(len(levels.rows), ACROSS_WIDTH))
     send_parts(scratch, file, enumerate(chain([np.array([touched, shares[touched]])], runs), _DIAGONAL))
-    return (hook(slice(start, stop), panel) if hook else {}) | {"squares": np.array(squares)}
+    return (hook(slice(start, stop), panel) if hook else {}) | {".squares": np.array(squares)}
 
 
-def _diagonal_shares(rotated: np.ndarray, first_column: int, levels: _Levels, paths: Paths) -> np.ndarray:
+def _diagonal_shares(rotated: np.ndarray, first_column: int, levels: _Transform, paths: Paths) -> np.ndarray:
     shares, basis = np.zeros(len(levels.tuples)), workspace((len(rotated), COLUMNS), np.float64)
     basis.fill(0)
     is_due, held = np.zeros(8 * -(-len(shares) // 8), np.uint8), 64 * COLUMNS
@@ -152,7 +159,7 @@ def _diagonal_shares(rotated: np.ndarray, first_column: int, levels: _Levels, pa
     return shares
 
 
-def _finish(receiver: int, levels: _Levels, scratch: Scratch, files: list[str], panels: Panels) -> Arrays:
+def _finish(receiver: int, levels: _Transform, scratch: Scratch, files: list[str], panels: Panels) -> Arrays:
     """Add up the diagonal, or rotate one run of the remaining rows from the other side."""
     if receiver == _DIAGONAL:
         diagonal = np.zeros(len(levels.tuples))
@@ -172,7 +179,7 @@ class _Kept(NamedTuple):
     block: np.ndarray
 
 
-def _measure_factor(factor: Source, levels: _Levels, job: Job) -> Measurement:
+def _measure_factor(factor: Source, levels: _Transform, job: Job) -> Measurement:
     """For `C = Z Zᵀ` with a thin `Z`, `QCQᵀ` is the Gram matrix of `QZ`, and no entry need be computed."""
     kept = job.fold(
         "measure",
@@ -191,7 +198,7 @@ def _measure_factor(factor: Source, levels: _Levels, job: Job) -> Measurement:
     )
 
 
-def _kept_part(columns: slice, factor: Source, levels: _Levels) -> _Kept:
+def _kept_part(columns: slice, factor: Source, levels: _Transform) -> _Kept:
     rotated = factor.read(
         slice(None), columns, workspace((factor.shape[0], columns.stop - columns.start), float)
     )

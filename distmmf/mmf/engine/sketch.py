@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -55,21 +54,15 @@ class Sketch:
         return cls(values, Survey.joined([dict(arrays)]), int(arrays["seed"][0]), int(arrays["exponent"][0]))
 
 
-class Sketched(NamedTuple):
-    """The outcome of a sketching pass."""
-
-    sketch: Sketch
-    parts: list[Arrays]
-    """What `sum_strip` gave for each strip."""
-
-
 def sketch_matrix(source: Source, job: Job, seed: int, exponent: int = 0) -> Sketch:
     """Sketch a prepared symmetric source in one pass. An entry that is not finite is refused."""
-    return sketching_pass(source, job, seed, exponent, NO_ROWS).sketch
+    return sketching_pass(source, job, seed, exponent, NO_ROWS)[0]
 
 
-def sketching_pass(source: Source, job: Job, seed: int, exponent: int, sample: np.ndarray) -> Sketched:
-    """`sketch_matrix`, which also picks out the block of the rows `sample`."""
+def sketching_pass(
+    source: Source, job: Job, seed: int, exponent: int, sample: np.ndarray
+) -> tuple[Sketch, list[Arrays]]:
+    """`sketch_matrix`, and what `sum_strip` found in each strip, with its part of the block of the rows `sample`."""
     folder, factor = job.new_folder("sketch"), products.thin_factor(source)
     if factor is not None and not exponent and source.shape[0] >= products.LEAST_SIZE:
         runs, parts = products.sketch_product(factor, source.dtype, job, seed, sample, folder)
@@ -81,7 +74,7 @@ def sketching_pass(source: Source, job: Job, seed: int, exponent: int, sample: n
         )
     require_finite(source, parts)
     values = ScratchRows(job.scratch, folder, runs, WIDTH, source.dtype)
-    return Sketched(Sketch(values, Survey.joined(parts), seed, exponent), parts)
+    return Sketch(values, Survey.joined(parts), seed, exponent), parts
 
 
 def _sketch_strip(strip: Strip, seed: int, sample: np.ndarray, scratch: Scratch, folder: str) -> Arrays:
