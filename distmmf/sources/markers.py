@@ -263,7 +263,9 @@ def _likeness(edges: np.ndarray, sign: int) -> np.ndarray:
 
 
 def _is_among(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    return codes[np.searchsorted(codes[:-1], narrow := values.astype(np.float32))] == narrow
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+    return codes[np.searchsorted(codes[:-1], narrow)] == narrow
 
 
 def _repeated(digit: str, least_digits: int) -> list[float]:
