@@ -10,7 +10,7 @@ spec:
       activeDeadlineSeconds: 21600
       containers:
         - name: job
-          image: &image registry.example.org/distmmf:0.1.0
+          image: &image registry.example.org/distmmf:0.2.0
           # The operator sets DASK_SCHEDULER_ADDRESS.
           command: [sh, -c, 'exec distmmf "$@" --scheduler "$DASK_SCHEDULER_ADDRESS"', sh]
           args: [insert, "s3://bucket/result.zarr", "s3://bucket/matrix.zarr", --json]
