@@ -6,6 +6,7 @@ the matrix, at a rate that a quarter of the block shows.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache
 from math import log, log2, sqrt
@@ -169,7 +170,7 @@ class _Model:
     def other_bytes(self, step: float) -> float:
         """The entries of an eigenvector are taken to be Gaussian, and to be coded at their entropy."""
         variances = np.square(self.values[: self.rank(step)] / step) / self.sample.size + 1 / 12
-        of_row = np.log2(2 * np.pi * np.e * variances).sum() / 16 + rotation_bytes(
+        of_row = np.log2(math.tau * math.e * variances).sum() / 16 + rotation_bytes(
             self.order, self.angle_step(step)
         )
         return self.sample.size * of_row + self.sample.ratio * len(

@@ -90,7 +90,8 @@ except AttributeError:
 
 
 def test_no_secret_travels_in_a_task(s3, start, tmp_path):
-    s3.upload(write_kernel(tmp_path / "small.zarr", 600), "bucket/small.zarr")
+    # A smaller matrix would be read by the driver, and by no task.
+    s3.upload(write_kernel(tmp_path / "small.zarr", 2100), "bucket/small.zarr")
     script = """
 import cloudpickle, distmmf
 from distmmf.runtime.threads import Threads
