@@ -49,8 +49,8 @@ def graph(store: str, out: str, overwrite: bool, as_json: bool) -> None:
 @click.option("--count", type=int, required=True, metavar="K", help="How many clusters to make.")
 @click.option(
     "--method",
-    type=click.Choice(["complete", "average", "ward"]),
-    default="complete",
+    type=click.Choice(["average", "complete", "ward"]),
+    default="average",
     help="How groups are linked.",
 )
 @output_options

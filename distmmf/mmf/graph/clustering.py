@@ -11,7 +11,7 @@ from distmmf.mmf.result.factorization import Factorization
 Joins = list[tuple[int, int]]
 """Pairs of rows that lead two groups. The first goes on to lead their union."""
 
-METHODS = ("complete", "average", "ward")
+METHODS = ("average", "complete", "ward")
 _GROUPS = 1024
 _COLUMNS_AT_ONCE = 32
 

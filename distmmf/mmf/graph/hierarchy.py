@@ -38,7 +38,7 @@ class Hierarchy:
         """Each row's place in `order`."""
         return np.argsort(self.order)
 
-    def linkage(self, method: str = "complete") -> np.ndarray:
+    def linkage(self, method: str = "average") -> np.ndarray:
         """The rows as one binary tree, in the (m − 1, 4) form of `scipy.cluster.hierarchy.linkage`.
 
         The forest joins the rows into 1,024 groups, at heights that only give the order of those joins. The groups
@@ -46,12 +46,12 @@ class Hierarchy:
 
         Parameters
         ----------
-        method : {"complete", "average", "ward"}
+        method : {"average", "complete", "ward"}
             How the groups are linked, as in SciPy. Ward's method prefers clusters of similar sizes.
         """
         return complete_forest(self._factorization, self.parents, method)
 
-    def clusters(self, count: int, method: str = "complete") -> Any:
+    def clusters(self, count: int, method: str = "average") -> Any:
         """Each row's cluster, when `linkage` is cut into `count`. They are numbered from 0, the largest first.
 
         To cluster a graph, factorize its `distmmf.diffusion`. The result is a Series if the rows have labels.
