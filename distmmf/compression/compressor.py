@@ -38,6 +38,8 @@ log = logging.getLogger("distmmf")
 
 MARGIN = 1.1
 """A forecast is good to about this factor."""
+SURE_MISS = 2
+"""A forecast that misses the tolerance by less is tried anyway: a small block shows few of a row's near neighbours."""
 HIGHEST_SEPARATED_RANK = 128
 LONGEST_RETREAT = 1000
 """The most that a floor is lowered from one pass to the next."""
@@ -80,9 +82,9 @@ class Compressor:
             if min(map(self._cost, others)) < min(map(self._cost, designs)):
                 low_rank, designs = apart, others
         if tolerance is not None:
-            if (least := min(design.error for design in designs)) > tolerance:
+            if (least := min(design.error for design in designs)) > SURE_MISS * tolerance:
                 raise self._too_large(MARGIN * least)
-            designs = [design for design in designs if design.error <= tolerance]
+            designs = [design for design in designs if design.error <= max(tolerance, least)]
         vectors, values = low_rank.leading(max(design.rank for design in designs))
         return {"designs": np.array(designs), "vectors": vectors.copy(), "values": values}
 
