@@ -10,6 +10,7 @@ from click.testing import CliRunner
 import distmmf
 from distmmf.cli import cli
 from distmmf.compression import compressor
+from distmmf.compression.design import Designer
 from tests.compression.matrices import assert_honest, low_rank, spatial_kernel
 from tests.operations.matrices import write_kernel
 
@@ -53,3 +54,20 @@ def test_the_commands(run_cli, tmp_path):
     assert summary("compress", out, tmp_path / "smaller.zarr", "--tolerance", 0.1)["nbytes"] < 2000
     with pytest.raises(distmmf.InputError, match=r"distmmf\.load"):
         distmmf.open_matrix(out)
+
+
+def test_a_forecast_that_narrowly_misses_is_tried_and_a_hopeless_one_is_refused(monkeypatch):
+    line, shortlist = np.linspace(0, 1, 300), Designer.shortlist
+    matrix = np.exp(-abs(line - line[:, None]))
+
+    def forecast(error):
+        monkeypatch.setattr(
+            Designer, "shortlist", lambda self: [d._replace(error=error) for d in shortlist(self)]
+        )
+
+    forecast(1.5e-3)
+    c = distmmf.compress(matrix, tolerance=1e-3)
+    assert np.linalg.norm(c.to_dense() - matrix) <= 1.02e-3 * np.linalg.norm(matrix)
+    forecast(5e-3)
+    with pytest.raises(distmmf.TooLargeError, match="can be reached"):
+        distmmf.compress(matrix, tolerance=1e-3)
