@@ -11,10 +11,9 @@ import numpy as np
 
 from distmmf.errors import DamagedStoreError, InputError
 from distmmf.sources.boxes import BoxSource
-from distmmf.sources.markers import Watched
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.zarr_array import ZarrArray
-from distmmf.sources.views import ColumnsTaken, Decoded, Transposed
+from distmmf.sources.views import ColumnsTaken, Decoded, Entrywise, Transposed
 
 _REMEDY = "finish writing it, or pass --allow-absent (allow_absent=True) if that is meant"
 
@@ -40,7 +39,7 @@ def check_absent_table_chunks(source: Source, counts_gaps: bool = True) -> int:
 
 def _check(source: Source, is_matrix: bool, counts_gaps: bool = True) -> int:
     stored, decoders = source, []
-    while isinstance(stored, ColumnsTaken | Decoded | Transposed | Watched):
+    while isinstance(stored, ColumnsTaken | Entrywise | Transposed):
         is_matrix &= not isinstance(stored, ColumnsTaken)
         decoders += [stored.decode] if isinstance(stored, Decoded) else []
         stored = stored.base

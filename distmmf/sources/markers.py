@@ -1,130 +1,159 @@
 """Numbers that stand for gaps without being declared, such as -99.99. Read as values, they would swamp the rest.
 
-A number is suspect if it looks like a code, is the least or greatest of a column or of the whole table, repeats, and
-lies far from all other values there. The more it looks like a code, the less is asked of the rest.
+A number is suspect if it looks like a code, is an extreme, repeats, and lies far from all other values. The more it
+looks like a code, the less is asked of the rest. A large input is searched block by block as it is read.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.sources.arrays import ArraySource, DaskSource, dense_values
-from distmmf.sources.protocol import Marks, Source, describe_index, spans
-from distmmf.sources.sparse import SparseSource
-from distmmf.sources.streams import Streamed, read_ahead
-from distmmf.sources.views import View
+from distmmf.sources.arrays import ArraySource, DaskSource
+from distmmf.sources.protocol import Source, describe_entry, describe_index, spans
+from distmmf.sources.sparse import SparseRows, SparseSource, WatchedRows
+from distmmf.sources.streams import read_ahead
+from distmmf.sources.views import BlockCheck, Watched
 
 _ENTRIES_AT_ONCE = 2**22
 _MOST_ENTRIES_UP_FRONT = 2**25
 _SAMPLED_ROWS = 64
-_CORNER = slice(0, 1024)
 _HUGE = 1e19
 """From here on lie the fill values of floats, such as 1e20 and 9.97e36."""
 _UNLIKE, _ROUND, _POSSIBLE, _LIKELY, _SURE = range(5)
 _BYTE_LIMITS = (-128, -127, 127, 255)
+_PRICES = np.array([99.99, 999.99, 9999.99], np.float32)
 _HEAP = 10
 """So many repeats of the least value, with nothing near it, come neither from a tail nor from clipping."""
 
 
-def watch_for_markers(table: Source) -> Source:
-    """Refuse a table with a suspect number: now if it is small, and else when that block is read."""
-    if isinstance(table, SparseSource):
-        _refuse_markers(table.matrix.data[:, None], table.name, is_all=True)
-    elif isinstance(table, ArraySource):
-        if table.array.size > _MOST_ENTRIES_UP_FRONT:
-            return _WatchedArray.like(table)
-        _search_bands(table.array, table, left=0, is_all=True)
-    elif isinstance(table, DaskSource):
-        return table.replace(array=table.array.map_blocks(_searched, table.name, meta=table.array._meta))
-    elif table.is_sparse:
-        return table
-    elif table.shape[0] * table.shape[1] <= _ENTRIES_AT_ONCE // 4 and not table.is_lazy:
-        _search_bands(table.read(slice(None), slice(None)), table, left=0, is_all=True)
-    else:
-        return Watched(table)
-    return table
+def _runs(digits: str, shortest: int) -> list[float]:
+    """Numbers such as 99, 99.9 and 999.99. In single precision, longer fractions would round to plain numbers."""
+    lengths = [
+        (whole, part) for whole in range(shortest, 11) for part in range(5) if not part or whole + part <= 7
+    ]
+    return [float(f"{digit * whole}.{digit * part}") for digit in digits for whole, part in lengths]
 
 
-def refuse_matrix_markers(matrix: Source) -> None:
-    """Refuse a matrix whose least entry is a likely code, far below the rest. Only what is cheap to reach is seen."""
-    if isinstance(matrix, ArraySource):
-        square = matrix.array
-    elif (
-        matrix.origin
-        and Path(matrix.origin).is_file()
-        and not (matrix.is_sparse or isinstance(matrix, Streamed))
-    ):
-        square = matrix.read(_CORNER, _CORNER)
-    else:
-        return
-    rows = square[:: square.size // _MOST_ENTRIES_UP_FRONT + 1]
-    least = np.fmin.reduce(rows, axis=None)
-    if _likeness(np.array([least], float), -1)[0] < _LIKELY:
-        return
-    # No entry of a covariance or a Laplacian is larger than its diagonal, and a marker lies off the diagonal too.
-    diagonal, count = square.diagonal(), np.count_nonzero(rows == least)
-    is_unlike_an_entry = np.fmax.reduce(diagonal) < -float(least) and count > (diagonal == least).sum()
-    if is_unlike_an_entry and np.count_nonzero(rows < least / 8) == count:
-        raise InputError(
-            f"{_shown(least)} lies far below the other entries of {matrix.name}, and may mark gaps, which a matrix "
-            "cannot have; fill them, or pass --missing none if it is a value (missing=(), which open_matrix takes too)"
-        )
+_CODES = {
+    # These are codes in some tables, and in others a floor, such as -100 dB or the -1000 of air in a scan.
+    _ROUND: [-digit * 10**power for power in range(2, 10) for digit in range(1, 10)],
+    # These are codes in some tables and values in others.
+    _POSSIBLE: [
+        *(9, *_runs("9", 2), *_runs("678", 3), 127, 255, 32767, 65535, 2**31 - 1, 2**32 - 1),
+        *np.negative([9, 9.9, 9.99, 9.999, 77, 88, 998, 9998, *_runs("678", 3)]),
+    ],
+    # These are seldom measured: runs of nines, the well logs' null, and the ends of the integer types.
+    _LIKELY: np.negative([*_runs("9", 2), 999.25, 127, 128, 32767, 32768, 2**31 - 1, 2**31]).tolist(),
+}
+_KNOWN, _LIKENESS = np.array(sorted((code, kind) for kind in _CODES for code in _CODES[kind]), np.float32).T
 
 
-class Watched(View):
-    """A table whose blocks are searched as they are read, which spares a pass."""
-
-    def __init__(self, base: Source) -> None:
-        super().__init__(base)
-        self.grid_shape, self.reads_part_of_a_chunk = base.grid_shape, base.reads_part_of_a_chunk
-
-    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
-        rows, columns, out = self._block(rows, columns, out)
-        _search_bands(self.base.read(rows, columns, out), self, columns.start, is_all=False)
-        return out
-
-    def fingerprint(self) -> str:
-        return self.base.fingerprint()
-
-    def marks(self) -> Marks | None:
-        return self.base.marks()
+def _likeness(edges: np.ndarray, sign: int) -> np.ndarray:
+    """How much each of the least (sign -1) or greatest (sign 1) values looks like a code."""
+    place = np.searchsorted(_KNOWN[:-1], narrow := edges.astype(np.float32))
+    known = np.where((_KNOWN[place] == narrow) & (sign * edges > 0), _LIKENESS[place], _UNLIKE)
+    return np.where((sign * edges >= _HUGE) & np.isfinite(edges), _SURE, known).astype(int)
 
 
-class _WatchedArray(ArraySource):
-    """The same for an array, which must stay one: results for arrays are not lazy."""
-
-    @classmethod
-    def like(cls, table: ArraySource) -> _WatchedArray:
-        watched = object.__new__(cls)
-        vars(watched).update(vars(table))
-        return watched
-
-    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
-        rows, columns, out = self._block(rows, columns, out)
-        _search_bands(super().read(rows, columns, out), self, columns.start, is_all=False)
-        return out
+def _shown(marker: float) -> str:
+    return np.format_float_positional(marker, trim="-") if abs(float(marker)) < _HUGE else str(marker)
 
 
-def _search_bands(block: np.ndarray, table: Source, left: int, is_all: bool) -> None:
+def _watched(source: Source, search: BlockCheck) -> Source:
+    return WatchedRows(source, search) if isinstance(source, SparseRows) else Watched(source, search)
+
+
+def _in_bands(search: Callable[[slice], None], block: np.ndarray) -> None:
     bands = spans(len(block), max(_SAMPLED_ROWS, _ENTRIES_AT_ONCE // max(block.shape[1], 1)))
-
-    def search(rows: slice) -> None:
-        _refuse_markers(block[rows], table.name, is_all and len(bands) == 1, table.column_labels, left)
-
     deque((read_ahead if len(bands) > 3 else map)(search, bands), maxlen=0)
 
 
-def _searched(block: Any, name: str) -> Any:
-    _refuse_markers(dense_values(block), name, is_all=False)
-    return block
+def watch_matrix(matrix: Source) -> Source:
+    """Refuse a matrix with a suspect entry: now if it is in memory, and else when that block is read.
+
+    It may also be only the last rows of a matrix.
+    """
+    if isinstance(matrix, SparseSource):
+        _search_matrix(matrix, matrix.matrix, 0, 0)
+    elif isinstance(matrix, ArraySource):
+        array, dtype = matrix.array, matrix.dtype
+        _in_bands(lambda rows: _search_matrix(matrix, np.asarray(array[rows], dtype), rows.start, 0), array)
+    else:
+        return _watched(matrix, _search_matrix)
+    return matrix
 
 
+@np.errstate(all="ignore")
+def _search_matrix(matrix: Source, block: Any, top: int, left: int) -> None:
+    """An entry is suspect if it is a code, has eight times the size of the rest, and is too large for its diagonal."""
+    values, offset = block if isinstance(block, np.ndarray) else block.data, matrix.shape[1] - matrix.shape[0]
+    for edge in _outermost(values):
+        kind = _likeness(edge[None], int(np.sign(edge)))[0] if 99 <= abs(edge) < np.inf else _UNLIKE
+        if kind < (_LIKELY if edge < 999 else _POSSIBLE):
+            continue
+        rows, columns = (block == edge).nonzero()
+        rest = np.abs(values[values != edge]).max(initial=0)
+        is_apart = np.count_nonzero(values / edge > (1e-3 if kind == _SURE else 1 / 8)) == len(rows)
+        off_diagonal = np.flatnonzero(top + rows + offset != left + columns)
+        if not is_apart or len(off_diagonal) < (3 if kind == _POSSIBLE else 1):
+            continue
+        row, column = top + int(rows[off_diagonal[0]]), left + int(columns[off_diagonal[0]])
+        diagonal = [
+            max(0, float(matrix.read(slice(own, own + 1), slice(own + offset, own + offset + 1))[0, 0]))
+            for own in (row, column - offset if column >= offset else row)
+        ]
+        # No entry of a covariance, a kernel or a Laplacian exceeds the geometric mean of its two diagonal entries.
+        if max(rest, *diagonal) > 0 and abs(edge) > 1.01 * np.prod(np.sqrt(diagonal)):
+            raise InputError(
+                f"{_shown(matrix.dtype.type(edge))} lies far {'below' if edge < 0 else 'above'} the other entries of "
+                f"{matrix.name}, as at {describe_entry(matrix, row, column)}, and may mark gaps, which a matrix cannot "
+                "have; fill them, or pass --missing none if it is a value (missing=(), which open_matrix takes too)"
+            )
+
+
+def _outermost(values: np.ndarray) -> list[Any]:
+    """The least float if it is negative, and the greatest.
+
+    Their bits are compared as integers, which is several times faster, so that a pass hardly notices the search.
+    """
+    if not values.size:
+        return []
+    first = values.view(f"u{values.itemsize}").max().view(values.dtype)
+    return [first, values.view(f"i{values.itemsize}").max().view(values.dtype)] if first <= 0 else [first]
+
+
+def watch_table(table: Source) -> Source:
+    """Refuse a table with a suspect number: now if it is small, and else when that block is read."""
+    if isinstance(table, SparseSource):
+        _search_table(table, table.matrix, 0, 0)
+    elif isinstance(table, DaskSource):
+        return table.mapped(partial(_refuse_markers, name=table.name, is_all=False))
+    elif isinstance(table, ArraySource) and table.array.size <= _MOST_ENTRIES_UP_FRONT:
+        _search_table(table, table.array, 0, 0)
+    elif table.shape[0] * table.shape[1] <= _ENTRIES_AT_ONCE // 4 and not (table.is_lazy or table.is_sparse):
+        _search_table(table, table.read(slice(None), slice(None)), 0, 0)
+    else:
+        return _watched(table, _search_table)
+    return table
+
+
+def _search_table(table: Source, block: Any, top: int, left: int) -> None:
+    def search(rows: slice) -> None:
+        _refuse_markers(block[rows], table.name, block[rows].shape == table.shape, table.column_labels, left)
+
+    if isinstance(block, np.ndarray):
+        _in_bands(search, block)
+    else:
+        _refuse_markers(block.data[:, None], table.name, block.shape == table.shape)
+
+
+@np.errstate(all="ignore")
 def _refuse_markers(
     block: np.ndarray, name: str, is_all: bool, labels: np.ndarray | None = None, left: int | None = None
 ) -> None:
@@ -148,16 +177,13 @@ def _refuse_markers(
     )
 
 
-def _shown(marker: float) -> str:
-    return np.format_float_positional(marker, trim="-") if abs(float(marker)) < _HUGE else str(marker)
-
-
 def _find_markers(block: np.ndarray, is_all: bool) -> dict[float, int]:
+    """The suspect numbers, each with a column that shows it."""
     found: dict[float, int] = {}
-    with np.errstate(all="ignore"):
-        least, greatest = _extremes(block)
-        for edges, sign in ((least, -1), (greatest, 1)):
-            found |= _in_columns(block, edges, greatest - least, sign) | _in_whole(block, edges, sign, is_all)
+    least, greatest = _extremes(block)
+    for edges, sign in ((least, -1), (greatest, 1)):
+        found |= _in_columns(block, edges, greatest - least, sign)
+        found |= _in_whole(block, edges, greatest - least, sign, is_all)
     return found
 
 
@@ -177,7 +203,7 @@ def _extremes(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _in_columns(block: np.ndarray, edges: np.ndarray, reach: np.ndarray, sign: int) -> dict[float, int]:
-    """The suspect numbers among the columns' extremes, each with a column that shows it."""
+    """Those among the columns' extremes."""
     # By any of the rules, no value lies this near a suspect one. A few rows thus clear most columns of a wide block.
     distances = np.abs(block[:: len(block) // 4 + 1] - edges)
     is_near = (distances > 0) & (distances < np.minimum(np.abs(edges) / 8, 0.6 * reach))
@@ -209,15 +235,18 @@ def _is_beyond_chance(block: np.ndarray, marker: float, likeness: int, count: in
     return (likeness == _ROUND or count > 1) and not has_neighbours
 
 
-def _in_whole(block: np.ndarray, edges: np.ndarray, sign: int, is_all: bool) -> dict[float, int]:
+def _in_whole(
+    block: np.ndarray, edges: np.ndarray, reach: np.ndarray, sign: int, is_all: bool
+) -> dict[float, int]:
     """The same for the extreme of all columns, which may occur just once in each, or just once."""
     edge = (np.fmin if sign < 0 else np.fmax).reduce(edges, keepdims=True)
     likeness = _likeness(edge, sign)
-    # Among the many blocks of a large table, one may have a lone -999 by chance.
-    lone_void = 0.5 if is_all else 0.9
-    if likeness[0] < _POSSIBLE:
+    # A column that never changes, such as one station's longitude, may well be -99.
+    is_constant = not reach[edges == edge].any() and (likeness[0] < _LIKELY or edge[0] == -99)
+    if likeness[0] < _POSSIBLE or is_constant:
         return {}
-    is_suspect = len(_suspects(block.reshape(-1, 1), np.arange(1), edge, likeness, lone_void))
+    # Among the many blocks of a large table, one may have a lone -999 by chance.
+    is_suspect = len(_suspects(block.reshape(-1, 1), np.arange(1), edge, likeness, 0.5 if is_all else 0.9))
     return {edge[0]: int(np.argmax(edges == edge))} if is_suspect else {}
 
 
@@ -235,9 +264,11 @@ def _suspects(
         distances[is_edge] = np.nan
         void, reach, size = np.fmin.reduce(distances), np.fmax.reduce(distances), np.abs(edge)
         spread = reach - void
-        # Bright marks on a dark ground are an image, unless the rest are a few small codes.
-        if_possible = np.where(np.isin(edge, _BYTE_LIMITS), 10, 1.5) * spread
-        if_likely = np.where((repeats >= _HEAP) | bool(step), 0, spread / 2).clip(size / 8, size / 2)
+        # Bright marks on a dark ground are an image, and 99.99 is a price, unless the rest are far smaller.
+        if_possible = np.where(np.isin(edge.astype(np.float32), [*_BYTE_LIMITS, *_PRICES]), 10, 1.5) * spread
+        # A whole -99 is also a longitude, 25 degrees west of New York's.
+        least_void = size / np.where(size == 99, 3, 8)
+        if_likely = np.where((repeats >= _HEAP) | bool(step), 0, spread / 2).clip(least_void, size / 2)
         needed = np.choose(kind, [20 * spread, 8 * spread, if_possible, if_likely, 0.999 * size])
         is_apart = void > needed
         if step:
@@ -246,56 +277,6 @@ def _suspects(
     is_lone = (kind >= _LIKELY) & (size >= 999) & (void > lone_void * size)
     # Two levels, even steps, or levels that mirror each other such as -127, 0 and 127, are a scale and no gap.
     second = np.fmin.reduce(np.where(distances > void, distances, np.nan))
-    is_even = (np.abs(second - 2 * void) <= 1) | (np.abs(reach - 2 * size) <= 1)
+    is_even = (np.abs(second - 2 * void) <= 1) | ((np.abs(reach - 2 * size) <= 1) & (second > 1.25 * void))
     is_scale = np.where(kind >= _LIKELY, is_even, spread == 0)
     return columns[is_apart & (is_repeated | is_lone) & ~is_scale]
-
-
-def _likeness(edges: np.ndarray, sign: int) -> np.ndarray:
-    """How much each of the least (sign -1) or greatest (sign 1) values looks like a code."""
-    is_huge = (sign * edges >= _HUGE) & np.isfinite(edges)
-    is_likely = _is_among(edges, _likely_codes()) & (sign < 0)
-    is_possible = _is_among(edges, _possible_codes()) & (sign * edges > 0)
-    is_round = _is_among(-edges, _round_numbers()) & (sign < 0)
-    return np.select(
-        [is_huge, is_likely, is_possible, is_round], [_SURE, _LIKELY, _POSSIBLE, _ROUND], _UNLIKE
-    )
-
-
-def _is_among(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        narrow = values.astype(np.float32)
-    return codes[np.searchsorted(codes[:-1], narrow)] == narrow
-
-
-def _repeated(digit: str, least_digits: int) -> list[float]:
-    """Numbers such as 99, 99.9 and 999.99."""
-    return [
-        float(f"{digit * whole}.{digit * fraction}")
-        for whole in range(least_digits, 11)
-        for fraction in range(5)
-        # In single precision, longer fractions round to plain numbers such as 10000.
-        if not fraction or whole + fraction <= 7
-    ]
-
-
-@cache
-def _likely_codes() -> np.ndarray:
-    """Negative numbers that are seldom measured: runs of nines, the well logs' null, and the ends of integer types."""
-    limits = [2**bits - short for bits in (7, 15, 31) for short in (0, 1)]
-    return np.sort(-np.array([*_repeated("9", 2), 999.25, *limits], np.float32))
-
-
-@cache
-def _possible_codes() -> np.ndarray:
-    """Numbers that are codes in some tables and values in others."""
-    runs = [number for digit in "678" for number in _repeated(digit, 3)]
-    positive = [9, *_repeated("9", 2), *runs, 127, 255, 32767, 65535, 2**31 - 1, 2**32 - 1]
-    negative = [9, 9.9, 9.99, 9.999, 77, 88, 998, 9998, *runs]
-    return np.sort(np.array(positive + [-each for each in negative], np.float32))
-
-
-@cache
-def _round_numbers() -> np.ndarray:
-    """Negated, these are codes in some tables, and in others a floor, such as -100 dB or the -1000 of air in a scan."""
-    return np.array([digit * 10**power for power in range(2, 10) for digit in range(1, 10)], np.float32)

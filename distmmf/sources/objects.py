@@ -28,7 +28,7 @@ from distmmf.sources.readers.netcdf_objects import NetcdfNode
 from distmmf.sources.readers.zarr_array import location
 from distmmf.sources.readers.zarr_groups import ZarrNode
 from distmmf.sources.sparse import SparseSource
-from distmmf.sources.views import Decoded
+from distmmf.sources.views import Decoded, Decoding
 
 _CODING = {"scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value"}
 _KEEPS_VALUES = re.compile(
@@ -129,7 +129,7 @@ def _check_stores(inputs: Iterable[Any], ndim: int, name: str, role: Role, optio
     for array in () if options.allow_absent else _zarr_arrays(inputs):
         if array.ndim == ndim and array.dtype.kind in "biuf":
             stored = open_variable(ZarrNode(array), f"the store behind {name}", 0, ReadOptions(missing=()))
-            stored = Decoded(stored, options.gap_numbers)
+            stored = Decoded(stored, Decoding(options.gap_numbers))
             if role != "table" and array.shape == (array.shape[0],) * 2:
                 check_absent_chunks(stored)
             else:

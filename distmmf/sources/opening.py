@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from distmmf.sources.absent import check_absent_table_chunks
 from distmmf.sources.arrays import ArraySource, dense_values
 from distmmf.sources.labels import align_labels, as_labels, describe_labels, find_column, take_columns
 from distmmf.sources.many_files import open_parts
-from distmmf.sources.markers import refuse_matrix_markers, watch_for_markers
+from distmmf.sources.markers import watch_matrix, watch_table
 from distmmf.sources.objects import open_object
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
@@ -24,7 +25,7 @@ from distmmf.sources.sparse import transposed
 from distmmf.sources.spill import load_if_small
 from distmmf.sources.streams import Streamed
 from distmmf.sources.triangles import from_condensed
-from distmmf.sources.views import Decoded, Transposed
+from distmmf.sources.views import Decoded, Decoding, Transposed
 
 _AS_TABLE = "for a table, pass --as covariance, correlation or kernel"
 
@@ -113,19 +114,14 @@ def open_table(source: Any, sample_dim: str | None = None, **options: Any) -> So
     table = open_source(source, "table", reading)
     if not table.allow_absent and check_absent_table_chunks(table):
         table = table.replace(allow_absent=True)
-    if isinstance(source, Source):
-        return table
-    return announce(table if reading.missing is not None else watch_for_markers(table), "samples", "features")
+    return _finished(table, source, reading, watch_table, "samples", "features")
 
 
 def open_any(source: Any, **options: Any) -> Source:
     """Open a matrix, table or edge list as it stands."""
     opened = open_source(source, "any", reading := ReadOptions(**options))
-    if isinstance(source, Source):
-        return opened
-    if reading.missing is None and opened.shape[0] != opened.shape[1]:
-        opened = watch_for_markers(opened)
-    return announce(opened, "rows", "columns")
+    watch = watch_matrix if opened.shape[0] == opened.shape[1] else watch_table
+    return _finished(opened, source, reading, watch, "rows", "columns")
 
 
 def open_square(source: Any, role: Role, options: ReadOptions) -> Source:
@@ -146,11 +142,17 @@ def open_square(source: Any, role: Role, options: ReadOptions) -> Source:
             hint = f"if its last columns are no part of the matrix, pass {extra}; {hint}"
         raise InputError(f"{matrix.name} is not square: it is {rows:,} × {columns:,}; {hint}")
     matrix = _without_blank_triangle(align_labels(matrix))
-    if isinstance(source, Source):
-        return matrix
-    if options.missing is None:
-        refuse_matrix_markers(matrix)
-    return announce(matrix, "rows", "columns")
+    return _finished(matrix, source, options, watch_matrix, "rows", "columns")
+
+
+def _finished(
+    opened: Source, given: Any, options: ReadOptions, watch: Callable[[Source], Source], *nouns: str
+) -> Source:
+    """New input is announced, and searched for gap markers unless the user has named them. A result has none."""
+    if isinstance(given, Source):
+        return opened
+    is_settled = options.missing is not None or hasattr(given, "as_source")
+    return announce(opened if is_settled else watch(opened), *nouns)
 
 
 def open_source(data: Any, role: Role, options: ReadOptions) -> Source:
@@ -161,7 +163,7 @@ def open_source(data: Any, role: Role, options: ReadOptions) -> Source:
     if options.drop and (source is data or not source.has_dropped):
         source = _drop_columns(source, options)
     if options.gap_numbers:
-        source = Decoded(source, options.gap_numbers)
+        source = Decoded(source, Decoding(options.gap_numbers))
     if options.transpose:
         source = transposed(source) if source.is_sparse else Transposed(source)
     if options.labels is not None:

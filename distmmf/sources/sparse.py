@@ -12,6 +12,7 @@ from distmmf.jobs.shuffle import receive_parts, send_parts
 from distmmf.sources.arrays import table_shape
 from distmmf.sources.protocol import Source, clip, digest, spans, working_dtype
 from distmmf.sources.staging import SENT_BYTES
+from distmmf.sources.views import BlockCheck, Watched
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -118,6 +119,23 @@ class SparseSource(SparseRows):
         copy = SparseCopy(self, job, np.union1d(cuts, [0, self.shape[0]]))
         copy.write(0, self.matrix)
         return copy
+
+
+class WatchedRows(Watched, SparseRows):
+    """A sparse source whose rows are searched as they are read."""
+
+    base: SparseRows
+
+    def __init__(self, base: SparseRows, check: BlockCheck) -> None:
+        super().__init__(base, check)
+        self.nnz = base.nnz
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        return SparseRows.read(self, rows, columns, out)
+
+    def read_sparse(self, rows: slice) -> csr_array:
+        self._check(self.base, block := self.base.read_sparse(rows), clip(rows, self.shape[0]).start, 0)
+        return block
 
 
 class MirroredRows(SparseRows):

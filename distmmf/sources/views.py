@@ -14,6 +14,9 @@ from distmmf.sources.staging import BLOCK_BYTES, PANEL_WIDTH, read_reused
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
 
+BlockCheck = Callable[[Source, Any, int, int], None]
+"""Takes a source, a dense or sparse block of it, and the block's first row and column. It may raise an error."""
+
 _DECODED_ENTRIES = 2**17
 _MIRRORED_COLUMNS = 256
 
@@ -46,6 +49,33 @@ class View(Source):
         return base.chunks
 
 
+class Entrywise(View):
+    """A view that leaves each entry in its place, and so is read as its base is."""
+
+    def __init__(self, base: Source, *parameters: object) -> None:
+        super().__init__(base, *parameters)
+        self.grid_shape, self.is_symmetric = base.grid_shape, base.is_symmetric
+
+    def marks(self) -> Marks | None:
+        return self.base.marks()
+
+
+class Watched(Entrywise):
+    """A source whose blocks are searched for faults as they are read, which spares a pass."""
+
+    def __init__(self, base: Source, check: BlockCheck) -> None:
+        super().__init__(base)
+        self._check, self.reads_part_of_a_chunk = check, base.reads_part_of_a_chunk
+
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        self._check(self.base, self.base.read(rows, columns, out), rows.start, columns.start)
+        return out
+
+    def fingerprint(self) -> str:
+        return self.base.fingerprint()
+
+
 @dataclass(frozen=True)
 class Decoding:
     """Turns the rows of a block of stored values, in place, into what they stand for."""
@@ -70,19 +100,16 @@ class Decoding:
                 np.copyto(values, np.nan, where=self.find_invalid(values))
 
 
-class Decoded(View):
-    """Stored values with their gaps as NaN, and their packing undone. It takes the fields of a `Decoding`."""
+class Decoded(Entrywise):
+    """Stored values with their gaps as NaN, and their packing undone."""
 
-    def __init__(self, base: Source, *decoding: Any) -> None:
-        self.decoding, self.grid_shape = Decoding(*decoding), base.grid_shape
-        super().__init__(base, self.decoding)
+    def __init__(self, base: Source, decoding: Decoding) -> None:
+        super().__init__(base, decoding)
+        self.decoding = decoding
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         self.decoding(out := self.base.read(rows, columns, out))
         return out
-
-    def marks(self) -> Marks | None:
-        return self.base.marks()
 
     def decode(self, value: float) -> float:
         self.decoding(values := np.array([value], self.dtype))

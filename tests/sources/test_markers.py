@@ -10,6 +10,9 @@ import zarr
 import distmmf
 from distmmf import InputError, open_table
 from tests.sources.reading import whole
+from tests.sources.test_files import anndata_store
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 RNG = np.random.default_rng(0)
 SHAPE = (400, 6)
@@ -38,6 +41,8 @@ def marked(values, marker, columns=(0, 1)):
         marked(RNG.integers(0, 3, SHAPE), 9),
         marked(RNG.integers(-900, 4000, SHAPE), -32768).astype("i2"),
         marked(MEASURES, 99),
+        marked(RNG.uniform(-40, 100, SHAPE).round(1), -99),
+        marked(MEASURES, 99.99, [3]),
         marked(MEASURES, 999, [2]),
         marked(MEASURES, -200),
         marked(MEASURES, -1234.5),
@@ -85,6 +90,11 @@ HONEST = {
     "one round outlier": np.r_[RETURNS, [[-1e4, 0, 0, 0, 0, 1e4]]],
     "eight levels": 32 * RNG.integers(-4, 4, SHAPE),
     "a few rows of small integers": RNG.integers(-10, 10, (8, 50_000)),
+    "a dear article": marked(RNG.uniform(2, 30, SHAPE).round(2), 99.99, [2]),
+    "longitudes": np.c_[MEASURES, RNG.choice([-99, -74.01, -71.06, -0.13, 2.35], 400)],
+    "one station's longitude": np.c_[MEASURES, np.full(400, -99)],
+    "near the largest half": RNG.uniform(-6e4, 6e4, SHAPE).astype("f2"),
+    "near the largest double": RNG.uniform(-1, 1, SHAPE) * 1.7e308,
     "all gaps": np.full(SHAPE, np.nan),
 }
 
@@ -114,15 +124,39 @@ def test_a_marker_far_down_a_large_table_stops_the_fit(tmp_path, monkeypatch):
     assert np.argwhere(gaps).tolist() == [[391, 4]]
 
 
-def test_a_matrix_with_a_marker_is_refused_but_not_one_with_a_heavy_edge(tmp_path):
-    correlations = np.corrcoef(RETURNS.T)
-    correlations[1, 4] = correlations[4, 1] = -999
-    np.save(tmp_path / "m.npy", correlations)
-    for data in (correlations, tmp_path / "m.npy"):
-        with pytest.raises(InputError, match=r"-999 lies far below .* --missing none"):
-            distmmf.factorize(data)
-    np.testing.assert_array_equal(whole(distmmf.open_matrix(correlations, missing=())), correlations)
+@pytest.mark.parametrize("marker", [-999, -99.99, 9999, 1e20, -9.96921e36])
+def test_a_marker_in_a_matrix_is_found_wherever_it_is_stored(tmp_path, monkeypatch, marker):
+    matrix = np.corrcoef(RETURNS[:30]).astype("f4")
+    matrix[27, 3:6] = matrix[3:6, 27] = marker
+    np.save(tmp_path / "m.npy", matrix)
+    zarr.create_array(tmp_path / "m.zarr", data=matrix, chunks=(8, 8))
+    anndata_store(tmp_path / "sparse.zarr", sp.csr_array(matrix))
+    monkeypatch.setattr("distmmf.sources.readers.compressed_rows.IN_MEMORY_BYTES", 0)
+    for data in (matrix, sp.csr_array(matrix), dask.array.from_array(matrix, 8), *tmp_path.iterdir()):
+        with pytest.raises(InputError, match=r"lies far .* at row (3|27)\b.* --missing none"):
+            distmmf.eigenpairs(data, 2)
+        np.testing.assert_array_equal(whole(distmmf.open_matrix(data, missing=())), matrix)
+
+
+def test_a_lone_marker_far_down_a_large_matrix_stops_the_workers(tmp_path, client):
+    matrix = np.eye(1100, dtype="f4") + 0.01
+    matrix[1090, 1050] = matrix[1050, 1090] = -999
+    zarr.create_array(tmp_path / "m.zarr", data=matrix, chunks=(256, 256))
+    with pytest.raises(InputError, match=r"-999 lies far below .* row 10[59]0"):
+        distmmf.factorize(tmp_path / "m.zarr", client=client)
+
+
+def test_large_entries_of_a_matrix_are_no_markers():
     weights = np.ones((6, 6))
     weights[1, 4] = weights[4, 1] = 999
-    for honest in (np.diag(weights.sum(axis=0)) - weights, np.ones((100, 100)) - 100 * np.eye(100)):
+    scales = np.r_[np.ones(4), 1e3, 1e25]
+    for honest in (
+        weights,
+        999 * (1 - np.eye(6)),
+        np.diag(weights.sum(axis=0)) - weights,
+        np.ones((100, 100)) - 100 * np.eye(100),
+        np.cov(RETURNS.T) * scales * scales[:, None],
+        1e30 * np.abs(RETURNS[:6] + RETURNS[:6].T) * (1 - np.eye(6)),
+        np.float16(weights * 60),
+    ):
         np.testing.assert_array_equal(whole(distmmf.open_matrix(honest)), honest)

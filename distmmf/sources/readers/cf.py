@@ -23,7 +23,7 @@ from distmmf.errors import InputError
 from distmmf.sources.labels import as_labels, with_coordinates
 from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import Source
-from distmmf.sources.views import Decoded
+from distmmf.sources.views import Decoded, Decoding
 
 Attrs = Mapping[str, Any]
 Trust = Literal["none", "doubted", "usual", "full"]
@@ -152,7 +152,7 @@ def decoded(source: Source, attrs: Attrs, is_netcdf: bool, trust: Trust) -> Sour
     valid = _valid_range(attrs, packing, source.name, trust)
     if not (markers or packing.attrs or valid):
         return source
-    return Decoded(source, markers, packing if packing.attrs else None, valid)
+    return Decoded(source, Decoding(markers, packing if packing.attrs else None, valid))
 
 
 def masked(source: Source, attrs: Attrs, stored: np.dtype, is_netcdf: bool, trust: Trust) -> Source:
@@ -165,7 +165,7 @@ def masked(source: Source, attrs: Attrs, stored: np.dtype, is_netcdf: bool, trus
     valid = _valid_range(attrs, packing, source.name, trust)
     if not (markers or valid):
         return source
-    return Decoded(source, tuple(packing(np.array(markers)).tolist()), None, valid)
+    return Decoded(source, Decoding(tuple(packing(np.array(markers)).tolist()), None, valid))
 
 
 def is_default_fill(value: Any, dtype: np.dtype) -> bool:
