@@ -22,6 +22,10 @@ _MOST_GRID_LABELS = 2**18
 logger = logging.getLogger("distmmf")
 
 
+class UnknownColumnError(InputError):
+    """An option names a column that the input does not have."""
+
+
 def as_labels(values: Any) -> np.ndarray:
     """Labels as a plain array of numbers, times or text."""
     labels = np.asarray(values)
@@ -43,7 +47,9 @@ def find_column(wanted: str | int, names: Sequence[str] | None, count: int, name
         return names.index(wanted)
     if str(wanted).isdecimal() and int(wanted) < count:
         return int(wanted)
-    raise InputError(f"{name} has no column {wanted!r}; give a name, or a position from 0 to {count - 1}")
+    raise UnknownColumnError(
+        f"{name} has no column {wanted!r}; give a name, or a position from 0 to {count - 1}"
+    )
 
 
 def find_sample_axis(dims: Sequence[str] | None, sample_dim: str | None, name: str) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
@@ -11,14 +12,16 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.absent import check_absent_table_chunks
-from distmmf.sources.joined import Joined, Segment, runs_of
-from distmmf.sources.labels import counts_up
+from distmmf.sources.joined import RowsLeftOut, join_rows
+from distmmf.sources.labels import UnknownColumnError, counts_up
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Layout, Source, show_label
 from distmmf.sources.readers.failures import reading
 from distmmf.sources.readers.file_lists import Part, Parts
 from distmmf.sources.readers.files import open_file
 from distmmf.sources.readers.input_file import InputFile
+from distmmf.sources.readers.parquet import ParquetColumns
+from distmmf.sources.spill import load_if_small
 
 _SAME_CALENDARS = {
     "gregorian": "standard",
@@ -41,13 +44,12 @@ def open_parts(found: Parts, role: Role, options: ReadOptions) -> Source:
 
 
 def _edges(files: list[InputFile], name: str, role: Role, options: ReadOptions) -> Source | None:
-    if role == "table" and not options.wants_edges:
+    if (role == "table" and not options.wants_edges) or not files[0].place.is_file():
         return None
-    from distmmf.sources.readers.parquet import is_parquet, read_parquet_edges
-
-    if files[0].place.is_file() and is_parquet(files[0]):
-        with reading(name):
-            return read_parquet_edges(files, name, role, options)
+    with reading(name), files[0].open() as stream:
+        if stream.read(4) == b"PAR1" and (columns := ParquetColumns(files, name)).lists_edges(role, options):
+            options.require_use("parquet", name)
+            return columns.read_edges(options)
     if options.wants_edges or files[0].suffix in (".edges", ".edgelist"):
         raise InputError(f"an edge list in text must be one file; join the files of {name} first")
     return None
@@ -57,50 +59,33 @@ def _table(found: Parts, options: ReadOptions) -> Source:
     opened: list[tuple[Source, Part, np.ndarray | None]] = []
     for part in found.parts:
         if (table := _open_part(part, options)).shape[0]:
+            if not options.allow_absent:
+                check_absent_table_chunks(table)
             first = opened[0][0] if opened else table
-            order = _column_order(table, first)
-            opened.append((_with_columns_of(first, table), part, order))
+            opened.append((_with_columns_of(first, table), part, _column_order(table, first)))
     if not opened:
         raise InputError(f"{found.name} is empty: it has no rows")
     if all(np.asarray(table.row_labels).dtype.kind == "M" for table, *_ in opened):
         opened.sort(key=lambda each: np.asarray(each[0].row_labels).min())
     tables, parts, orders = map(list, zip(*opened, strict=True))
-    labels = _row_labels(tables, parts, options)
-    kept = np.ones(sum(table.shape[0] for table in tables), bool)
-    if labels is not None and options.overlap != "keep":
-        kept = _without_overlap(labels, tables, options)
-    tops = np.cumsum([0, *(table.shape[0] for table in tables)])
-    segments = [
-        Segment(table, rows, order)
-        for table, order, top in zip(tables, orders, tops, strict=False)
-        for rows in runs_of(kept[top : top + table.shape[0]])
-    ]
-    return Joined(segments, found.name).replace(
-        row_labels=None if labels is None else labels[kept],
+    whole = join_rows(tables, orders, found.name).replace(
+        row_labels=_row_labels(tables, parts, options),
         column_labels=tables[0].column_labels,
-        layout=_layout([table.layout for table in tables], kept),
         has_dropped=all(table.has_dropped for table in tables),
     )
+    repeated = _repeated_rows(whole.row_labels, tables, options)
+    whole = RowsLeftOut(whole, repeated) if len(repeated) else whole
+    return load_if_small(whole.replace(layout=_layout([table.layout for table in tables], repeated)))
 
 
 def _open_part(part: Part, options: ReadOptions) -> Source:
-    options = replace(options, overlap=None)
-    try:
-        table = open_file(part.location, "part", options)
-    except InputError as error:
-        if "--skip-line" in str(error) or "--totals" in str(error):
-            raise InputError(
-                f"{error}; an option applies to every file, so if the others differ, mend this one"
-            ) from None
-        # A partition's keys may be named like columns, though most writers leave them out of its files.
-        index = None if options.index_column in part.keys else options.index_column
-        drop = [each for each in options.drop if each not in part.keys]
-        if index == options.index_column and len(drop) == len(options.drop):
-            raise
-        table = open_file(part.location, "part", replace(options, index_column=index, drop=drop))
-    if not options.allow_absent:
-        check_absent_table_chunks(table)
-    return table
+    """A partition's keys are no features. Most writers leave them out of its files, but some do not."""
+    index = None if options.index_column in part.keys else options.index_column
+    drop = [each for each in options.drop if each not in part.keys]
+    options = replace(options, overlap=None, index_column=index)
+    with suppress(UnknownColumnError):
+        return open_file(part.location, "part", replace(options, drop=[*drop, *part.keys]))
+    return open_file(part.location, "part", replace(options, drop=drop))
 
 
 def _with_columns_of(first: Source, table: Source) -> Source:
@@ -233,27 +218,25 @@ def _own_labels(tables: list[Source]) -> np.ndarray | None:
     return None if are_numbers or all(map(counts_up, parts)) else labels
 
 
-def _without_overlap(labels: np.ndarray, tables: list[Source], options: ReadOptions) -> np.ndarray:
-    """Which rows to keep, where a label occurs in several files."""
+def _repeated_rows(labels: np.ndarray | None, tables: list[Source], options: ReadOptions) -> np.ndarray:
+    """The rows to leave out because another file has their labels."""
+    if labels is None or options.overlap == "keep" or (labels[1:] > labels[:-1]).all():
+        return np.empty(0, int)
     files = np.repeat(np.arange(len(tables)), [table.shape[0] for table in tables])
-    if (labels[1:] > labels[:-1]).all():
-        return np.ones(len(labels), bool)
-    _, first, places = np.unique(labels, return_index=True, return_inverse=True)
-    if options.overlap == "last":
-        last = len(labels) - 1 - np.unique(labels[::-1], return_index=True)[1]
-        return files == files[last][places]
-    kept = files == (owners := files[first][places])
-    if options.overlap is None and not kept.all():
-        row = int(kept.argmin())
+    way = slice(None, None, -1 if options.overlap == "last" else 1)
+    _, first, places = np.unique(labels[way], return_index=True, return_inverse=True)
+    owners = files[way][first][places][way]
+    if len(repeated := np.flatnonzero(files != owners)) and options.overlap is None:
+        row = repeated[0]
         raise InputError(
             f"{tables[owners[row]].name} and {tables[files[row]].name} both have a row {show_label(labels[row])}, "
-            f"and {(~kept).sum():,} rows overlap in all; pass --overlap first or --overlap last to take such a row "
+            f"and {len(repeated):,} rows overlap in all; pass --overlap first or --overlap last to take such a row "
             "from one file, or --overlap keep if they are different samples (overlap=)"
         )
-    return kept
+    return repeated
 
 
-def _layout(layouts: list[Layout | None], kept: np.ndarray) -> Layout | None:
+def _layout(layouts: list[Layout | None], left_out: np.ndarray) -> Layout | None:
     """The first part's layout, with the coordinates along the samples joined."""
     known = [layout for layout in layouts if layout]
     if len(known) < len(layouts):
@@ -266,5 +249,5 @@ def _layout(layouts: list[Layout | None], kept: np.ndarray) -> Layout | None:
                 coords[name] = dims, values
         elif len(parts) == len(known):
             axis = dims.index(first.sample_dim)
-            coords[name] = dims, np.concatenate(parts, axis).compress(kept, axis)
+            coords[name] = dims, np.delete(np.concatenate(parts, axis), left_out, axis)
     return replace(first, coords=coords)

@@ -86,6 +86,11 @@ class ReadOptions:
         return tuple(float(marker) for marker in self.missing or () if not isinstance(marker, str))
 
     @property
+    def given_index(self) -> tuple[str | int, ...]:
+        """The column of labels, if one is named."""
+        return () if self.index_column is None or self.index_column is False else (self.index_column,)
+
+    @property
     def wants_edges(self) -> bool:
         return self.format == "edges" or self.nodes is not None or self.bipartite is True
 

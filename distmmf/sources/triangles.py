@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from math import isqrt
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from distmmf.errors import InputError
+from distmmf.jobs.job import Job
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.protocol import Source
-from distmmf.sources.spill import SpilledSource, load_if_small
+from distmmf.sources.spill import SpilledSource, collect_rows, load_if_small
 from distmmf.sources.staging import copy_to_scratch
+from distmmf.sources.streams import Streamed
 from distmmf.sources.views import Mirrored, Transposed, View
-
-if TYPE_CHECKING:
-    from distmmf.jobs.job import Job
 
 
 def from_triangle(entries: Source, size: int, is_lower: bool, has_diagonal: bool) -> Source:
@@ -26,6 +24,8 @@ def from_triangle(entries: Source, size: int, is_lower: bool, has_diagonal: bool
 
 def from_condensed(entries: Source) -> Source:
     """The distances that `scipy.spatial.distance.pdist` gives: the upper triangle, without its diagonal."""
+    if isinstance(entries, Streamed):
+        entries = collect_rows(entries.strips(*(slice(0, size) for size in entries.shape)), entries.name)
     if entries.shape[0] == 1:
         entries = ArraySource(entries.read(slice(None), slice(None)).T, entries.name)
     (count, width), size = entries.shape, (1 + isqrt(1 + 8 * entries.shape[0])) // 2

@@ -36,11 +36,10 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr("distmmf.sources.spill.IN_MEMORY_BYTES", 100)
     monkeypatch.setattr("distmmf.sources.readers.text.tables.IN_MEMORY_BYTES", 100)
     monkeypatch.setattr("distmmf.sources.staging.BLOCK_BYTES", 400)
-    monkeypatch.setattr("distmmf.sources.readers.text.delimited.PIECE_CHARACTERS", 500)
+    monkeypatch.setattr("distmmf.sources.readers.text.delimited.PASSAGE_CHARACTERS", 500)
     monkeypatch.setattr("distmmf.sources.readers.parquet._STRIP_BYTES", 1)
     monkeypatch.setattr("distmmf.sources.readers.parquet._USUAL_STRIP_ROWS", 5)
     monkeypatch.setattr("distmmf.sources.streams._LEAST_COLUMNS", 4)
-    monkeypatch.setattr("distmmf.sources.streams.BLOCK_BYTES", 400)
 
 
 def write_parts(folder, ending, cuts=CUTS):
@@ -76,8 +75,7 @@ def test_large_tables_are_read_by_the_workers(tmp_path, ending, cuts, as_if_larg
     np.testing.assert_array_equal(on_workers(source, client), VALUES)
 
 
-def test_a_bad_cell_that_a_worker_finds_is_placed(tmp_path, as_if_large, monkeypatch, client):
-    monkeypatch.setattr("distmmf.sources.readers.odd_rows._ROWS_COMPARED", 3)
+def test_a_bad_cell_that_a_worker_finds_is_placed(tmp_path, as_if_large, client):
     lines = FRAME.to_csv().splitlines()
     lines[40] = "2000-02-09,1,2,oops,4,5,6"
     (tmp_path / "t.csv").write_text("\n".join(lines))
@@ -86,8 +84,7 @@ def test_a_bad_cell_that_a_worker_finds_is_placed(tmp_path, as_if_large, monkeyp
         on_workers(source, client)
 
 
-def test_totals_below_a_large_table(tmp_path, as_if_large, monkeypatch, client):
-    monkeypatch.setattr("distmmf.sources.readers.odd_rows._ROWS_COMPARED", 5)
+def test_totals_below_a_large_table(tmp_path, as_if_large, client):
     np.savetxt(tmp_path / "t.txt", np.vstack([VALUES + 3, (VALUES + 3).sum(axis=0)]))
     with pytest.raises(InputError, match="--totals"):
         open_table(tmp_path / "t.txt")
@@ -224,6 +221,14 @@ def test_the_keys_of_hive_partitions_label_the_rows(tmp_path):
         source = open_table(tmp_path, **options)
         np.testing.assert_array_equal(whole(source), VALUES)
         assert (source.row_labels is None) if label is None else (source.row_labels[31] == label)
+
+
+def test_keys_that_a_writer_keeps_in_the_files_are_no_features(tmp_path):
+    for year, rows in ((2001, FRAME[:30]), (2002, FRAME[30:])):
+        (folder := tmp_path / f"land=EU/year={year}").mkdir(parents=True)
+        rows.assign(land="EU", year=year).to_parquet(folder / "0.parquet")
+    for options in ({}, {"drop": "land"}, {"index_column": "year"}):
+        np.testing.assert_array_equal(whole(open_table(tmp_path, **options)), VALUES)
 
 
 def test_many_files_on_the_command_line(tmp_path, run_cli):

@@ -47,6 +47,33 @@ def test_phylip(saved, part, names, delimiter):
     assert source.row_labels.tolist() == source.column_labels.tolist() == names
 
 
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"Homo_sapi{letter}" for letter in "abcdefghi"],
+        [f"Sample {n}" for n in range(101, 110)],
+        [f"isolate00{n}" for n in range(9)],
+        [*NAMES[:7], "Sample 100", "Chimpanzee"],
+    ],
+)
+def test_strict_phylip_names_run_into_the_first_value(saved, part, names):
+    lines = rows_of(DISTANCES, part, names).splitlines(keepends=True)
+    source = open_matrix(saved("    9\n" + "".join(line[:10] + line[10:].lstrip(" ") for line in lines)))
+    np.testing.assert_array_equal(whole(source), DISTANCES)
+    assert source.row_labels.tolist() == names
+
+
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("name", ["NZ_CP0123{}5.1", "sample_{}", "{}", "ab{}"])
+def test_other_names_are_not_cut_at_ten_characters(saved, part, name):
+    names, matrix = [name.format(n) for n in range(1, 10)], (DISTANCES + 10) * (DISTANCES > 0)
+    lines = (" ".join(line.split()) for line in rows_of(matrix, part, names).splitlines())
+    source = open_matrix(saved("\n".join(["9", *lines])))
+    np.testing.assert_allclose(whole(source), matrix, rtol=1e-14)
+    assert list(map(str, source.row_labels)) == names
+
+
 @pytest.mark.parametrize("part", ["lower", "square"])
 @pytest.mark.parametrize("names", [NAMES, [str(n) for n in range(11, 20)]])
 def test_phylip_rows_that_take_several_lines(saved, part, names):

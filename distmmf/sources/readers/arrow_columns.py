@@ -29,44 +29,50 @@ def as_vector(column: pa.Array | pa.ChunkedArray, dtype: type) -> np.ndarray:
     return np.from_dlpack(whole).view(dtype) if len(whole) else np.empty(0, dtype)
 
 
-def text_column(cells: list[str]) -> pa.ChunkedArray:
+def text_column(cells: list[str]) -> pa.Array:
     """Python's strings as a column."""
     encoded = [cell.encode() for cell in cells]
     ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
-    return pa.chunked_array([pa.Array.from_buffers(pa.string(), len(cells), buffers)])
+    return pa.Array.from_buffers(
+        pa.string(), len(cells), [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
+    )
 
 
 def integers_or_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text as integers if all of it is written as plain integers, so that 007 stays apart from 7."""
     if len(cells) and cells[0].as_py().lstrip("-").isdecimal():
         with suppress(pa.ArrowInvalid):
-            numbers = cells.cast(pa.int64())
-            if numbers.cast(cells.type).equals(cells):
-                return numbers
+            if (pc.max(pc.binary_length(cells.filter(pc.starts_with(cells, "0")))).as_py() or 1) == 1:
+                return cells.cast(pa.int64())
     return cells
 
 
 def text_labels(cells: list[str]) -> np.ndarray:
-    return column_labels(integers_or_text(text_column(cells)))
+    return column_labels(integers_or_text(pa.chunked_array([text_column(cells)])))
 
 
 def column_labels(column: pa.ChunkedArray) -> np.ndarray:
     """A column of any type as labels."""
-    if column.null_count or not len(column):
+    if (
+        column.null_count
+        or not len(column)
+        or column.type not in (pa.int64(), pa.string(), pa.large_string())
+    ):
         return as_labels(column.to_numpy())
     if column.type == pa.int64():
         return as_vector(column, np.int64)
-    if column.type not in (pa.string(), pa.large_string()):
-        return as_labels(column.to_numpy())
     # NumPy keeps text as four bytes to a character, padded with zeros. This makes no Python object for each label.
-    width = max(1, pc.max(pc.utf8_length(column)).as_py())
+    is_ascii = all(
+        np.frombuffer(chunk.buffers()[2], np.uint8).max(initial=0) < 128 for chunk in column.chunks
+    )
+    length, pad = (pc.binary_length, pc.ascii_rpad) if is_ascii else (pc.utf8_length, pc.utf8_rpad)
+    width = max(1, pc.max(length(column)).as_py())
     labels, top = np.empty(len(column), f"U{width}"), 0
     for chunk in filter(len, column.chunks):
-        padded = pc.utf8_rpad(chunk.cast(pa.large_string()), width, "\0").buffers()[2]
-        codes = np.frombuffer(padded, np.uint8)
-        if codes.max() > 127:
-            codes = np.frombuffer(str(padded, "utf-8").encode("utf-32-le"), "<u4")
+        padded = pad(chunk.cast(pa.large_string()), width, "\0").buffers()[2]
+        codes = np.frombuffer(
+            *((padded, "u1") if is_ascii else (str(padded, "utf-8").encode("utf-32-le"), "<u4"))
+        )
         labels[top : top + len(chunk)].view(np.uint32)[:] = codes[: width * len(chunk)]
         top += len(chunk)
     return labels

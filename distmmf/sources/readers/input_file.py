@@ -51,6 +51,11 @@ class InputFile:
         return _DECOMPRESSORS.get(PurePosixPath(self.url).suffix.lower())
 
     @property
+    def is_seekable(self) -> bool:
+        """Whether a read may begin anywhere at little cost. A web server may give only whole files."""
+        return not self.decompressor and not self.url.startswith("http")
+
+    @property
     def suffix(self) -> str:
         """The ending that tells the format, in lower case."""
         path = PurePosixPath(self.url.lower())

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource, table_shape
@@ -15,10 +16,11 @@ from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, working_dtype
 from distmmf.sources.readers.claims import check_claim, require_room
 from distmmf.sources.readers.input_file import InputFile
-from distmmf.sources.readers.text.delimited import WHITESPACE, DelimitedText
-from distmmf.sources.readers.text.parsing import Columns, Parser
+from distmmf.sources.readers.text.delimited import WHITESPACE, DelimitedText, Passage
+from distmmf.sources.readers.text.parsing import Parser, read_columns
 from distmmf.sources.sparse import SparseSource
-from distmmf.sources.spill import collect_rows, in_rows_of, load_if_small
+from distmmf.sources.spill import collect_rows, load_if_small
+from distmmf.sources.streams import read_ahead
 from distmmf.sources.triangles import from_triangle
 from distmmf.sources.views import Transposed
 
@@ -26,31 +28,32 @@ _BANNER = re.compile(
     r"%+ ?matrixmarket matrix (coordinate|array) (real|double|(?:unsigned-)?integer|pattern|complex) "
     r"(general|symmetric|hermitian|skew-symmetric)\b"
 )
+_MIRROR_SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
 
 
 def read_matrix_market(file: InputFile, role: Role, options: ReadOptions) -> Source:
-    opening = partial(file.open_text, options.encoding)
-    text = DelimitedText(
-        opening,
-        file.name,
-        replace(options, delimiter=WHITESPACE, decimal=options.decimal or "."),
-        has_labels=False,
-    )
+    options = replace(options, format="mtx", delimiter=WHITESPACE, decimal=options.decimal or ".")
+    text = DelimitedText(partial(file.open_text, options.encoding), file.name, options)
     layout, field, symmetry = _read_banner(text)
-    sizes = text.head[0].cells
-    if len(sizes) != (3 if layout == "coordinate" else 2) or not all(map(str.isdecimal, sizes)):
+    (line, sizes), sign, is_array = text.head[0], _MIRROR_SIGNS[symmetry], layout == "array"
+    if len(sizes) != (2 if is_array else 3) or not all(map(str.isdecimal, sizes)):
         raise InputError(
-            f"{file.name} lacks its size line: line {text.head[0].line} should give the numbers of rows "
-            f"{'and columns' if layout == 'array' else 'and columns and of entries'}, with no % before them"
+            f"{file.name} lacks its size line: line {line} should give the numbers of rows and columns"
+            f"{'' if is_array else ' and of entries'}, with no % before them"
         )
-    shape = table_shape((int(sizes[0]), int(sizes[1])), 0, file.name)
-    if symmetry != "general" and shape[0] != shape[1]:
+    rows, columns = table_shape((int(sizes[0]), int(sizes[1])), 0, file.name)
+    if sign and rows != columns:
+        raise InputError(f"{file.name} is declared {symmetry}, but its size line says {rows:,} × {columns:,}")
+    count = (rows * (rows + sign) // 2 if sign else rows * columns) if is_array else int(sizes[2])
+    check_claim(f"{count:,} entries", count, file.most_bytes(), file.name)
+    width = 1 if is_array else 2 if field == "pattern" else 3
+    if not is_array and len(text.head) > 1 and (found := len(text.head[1].cells)) == 5 - width:
         raise InputError(
-            f"{file.name} is declared {symmetry}, but its size line says {shape[0]:,} × {shape[1]:,}"
+            f"the banner of {file.name} says {field}, but its entries have {found} fields; "
+            f"change that word to {'real' if found == 3 else 'pattern'}"
         )
-    if layout == "array":
-        return _read_array(text, file, shape, symmetry)
-    return _read_coordinates(text, file, shape, int(sizes[2]), field, symmetry)
+    parser = Parser(text, line + 1, width, [], list(range(width)), [], gives_advice=False)
+    return (_read_array if is_array else _read_coordinates)(parser, (rows, columns), count, sign)
 
 
 def _read_banner(text: DelimitedText) -> tuple[str, ...]:
@@ -67,77 +70,81 @@ def _read_banner(text: DelimitedText) -> tuple[str, ...]:
     return found.groups()
 
 
-def _entries(text: DelimitedText, file: InputFile, count: int, width: int) -> Iterator[np.ndarray]:
-    """The lines below the size line, as strips of a table."""
-    columns, found = Columns(text.head[0].line + 1, width, [], list(range(width)), [], None), 0
-    for batch in Parser(text, columns, gives_advice=False).batches():
-        if (found := found + len(batch.values)) <= count:
-            yield batch.values
+def _counted(
+    parts: Iterable[list[np.ndarray]], count: int, text: DelimitedText
+) -> Iterator[list[np.ndarray]]:
+    found = 0
+    for columns in parts:
+        if (found := found + len(columns[0])) <= count:
+            yield columns
     if found != count:
         raise InputError(
-            f"{file.name} has {found:,} entries, but line {text.head[0].line}, taken as its size line, "
+            f"{text.name} has {found:,} entries, but line {text.head[0].line}, taken as its size line, "
             f"calls for {count:,}; it is cut short, or that line is wrong or missing"
         )
 
 
-def _read_array(text: DelimitedText, file: InputFile, shape: tuple[int, int], symmetry: str) -> Source:
+def _columns(parser: Parser, passage: Passage) -> list[np.ndarray]:
+    """Plain entries are read fastest with their indices as integers."""
+    types = [pa.int32(), pa.int32(), pa.float64()] if parser.width > 1 else [pa.float64()]
+    try:
+        table = read_columns(parser.text, passage.data, parser.width, dict(enumerate(types[: parser.width])))
+    except pa.ArrowInvalid:
+        return list(parser.parse(passage).values.T)
+    return list(map(np.from_dlpack, table.columns))
+
+
+def _read_array(parser: Parser, shape: tuple[int, int], count: int, sign: int) -> Source:
     """The entries run down the columns, so those of the lower triangle are the rows of the upper one."""
-    size, is_skew = shape[0], symmetry == "skew-symmetric"
-    count = size * shape[1] if symmetry == "general" else size * (size + 1) // 2 - size * is_skew
-    check_claim(f"{count:,} entries", count, file.most_bytes(), file.name)
-    entries = collect_rows(_entries(text, file, count, 1), file.name)
-    if symmetry == "general":
-        return load_if_small(Transposed(in_rows_of(size, entries)))
-    matrix = from_triangle(entries, size, is_lower=False, has_diagonal=not is_skew)
-    if not is_skew:
+    name, parts = parser.text.name, read_ahead(partial(_columns, parser), parser.passages())
+    entries = collect_rows(
+        (part[0] for part in _counted(parts, count, parser.text)), name, 1 if sign else shape[0]
+    )
+    if not sign:
+        return load_if_small(Transposed(entries))
+    matrix = from_triangle(entries, shape[0], is_lower=False, has_diagonal=sign > 0)
+    if sign > 0:
         return matrix
-    require_room(3 * matrix.nbytes, file.name)
+    require_room(3 * matrix.nbytes, name)
     lower = np.tril(matrix.read(slice(None), slice(None)))
-    return ArraySource(lower - lower.T, file.name)
+    return ArraySource(lower - lower.T, name)
 
 
-def _read_coordinates(
-    text: DelimitedText, file: InputFile, shape: tuple[int, int], count: int, field: str, symmetry: str
-) -> Source:
+def _read_coordinates(parser: Parser, shape: tuple[int, int], count: int, sign: int) -> Source:
     from scipy.sparse import coo_array
 
-    width = 2 if field == "pattern" else 3
-    if len(text.head) > 1 and (found := len(text.head[1].cells)) == 5 - width:
-        raise InputError(
-            f"the banner of {file.name} says {field}, but its entries have {found} fields; "
-            f"change that word to {'real' if found == 3 else 'pattern'}"
+    text = parser.text
+    require_room((80 if sign else 48) * count, text.name)
+
+    def entries(passage: Passage) -> list[np.ndarray]:
+        """The rows, columns and values, and then the same for their mirror images."""
+        found = _columns(parser, passage)
+        rows, columns = (_indices(found[side], shape[side], text) for side in (0, 1))
+        values, off = (
+            found[2] if len(found) == 3 else np.ones(len(rows)),
+            rows != columns if sign else slice(0),
         )
-    check_claim(f"{count:,} entries", count, file.most_bytes(), file.name)
-    require_room(48 * count, file.name)
-    indices, values, top = (
-        np.empty((2, count), np.int32 if max(shape) < 2**31 else np.int64),
-        np.ones(count),
-        0,
+        return [rows, columns, values, columns[off], rows[off], sign * values[off]]
+
+    parts = list(_counted(read_ahead(entries, parser.passages()), count, text)) or [[np.empty(0, int)] * 6]
+    rows, columns, values = (
+        np.concatenate([part[n] for n in (k, k + 3) for part in parts]) for k in range(3)
     )
-    for strip in _entries(text, file, count, width):
-        span = slice(top, top := top + len(strip))
-        for side in (0, 1):
-            _take_indices(strip[:, side], shape[side], indices[side, span], text)
-        if width == 3:
-            values[span] = strip[:, 2]
-    rows, columns = indices
-    if symmetry != "general":
-        _refuse_mirrored_entries(rows, columns, file.name)
-        off, sign = rows != columns, -1 if symmetry == "skew-symmetric" else 1
-        rows, columns = np.r_[rows, columns[off]], np.r_[columns, rows[off]]
-        values = np.r_[values, sign * values[off]]
-    return SparseSource(coo_array((values, (rows, columns)), shape=shape), file.name)
+    del parts
+    if sign:
+        _refuse_mirrored_entries(rows[:count], columns[:count], text.name)
+    return SparseSource(coo_array((values, (rows, columns)), shape=shape), text.name)
 
 
-def _take_indices(numbers: np.ndarray, size: int, out: np.ndarray, text: DelimitedText) -> None:
+def _indices(numbers: np.ndarray, size: int, text: DelimitedText) -> np.ndarray:
     with np.errstate(invalid="ignore"):
-        out[:] = numbers
-    if (is_wrong := (out != numbers) | (out < 1) | (out > size)).any():
+        whole: np.ndarray = numbers.astype(np.int32 if size < 2**31 else np.int64, copy=False)
+    if (is_wrong := (whole != numbers) | (whole < 1) | (whole > size)).any():
         raise InputError(
-            f"an entry of {text.name} has the index {numbers[is_wrong.argmax()]:g}, but by its size line "
+            f"an entry of {text.name} has the index {numbers[is_wrong.argmax()]:.15g}, but by its size line "
             f"(line {text.head[0].line}) indices run from 1 to {size:,}"
         )
-    out -= 1
+    return whole - 1
 
 
 def _refuse_mirrored_entries(rows: np.ndarray, columns: np.ndarray, name: str) -> None:

@@ -10,9 +10,7 @@ from itertools import islice
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.sources.joined import Joined, Segment, runs_of
-from distmmf.sources.options import ReadOptions, Role
-from distmmf.sources.protocol import Source, show_label, spans
+from distmmf.sources.protocol import show_label
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 _MEANS = ("mean", "average")
@@ -20,62 +18,40 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE_OR_NUMBER = rf"^([-+]?\d[\d\W_tzqmw]*([ap]m|utc)?|(\d+\W*)?{_MONTH}\W*\d[\d\W]*|q[1-4]\W+\d+)$"
 _AMONG_NUMBERS = r"(\S*\d\S*|x|y|xy|mt?)$"
 """What belongs among plain numbers: ids such as a17, classes such as <1, and the last chromosomes."""
-_MOST_ODD_ROWS, _ROWS_COMPARED = 8, 1000
-
-logger = logging.getLogger("distmmf")
+_MOST_ODD_ROWS = 8
 
 
-def ends_with_totals(table: Source, label: str | None, is_matrix: bool, has_totals: bool | None) -> bool:
-    """Whether to leave out the last row. Only one that is both called a total and is one goes unasked."""
-    if has_totals is None:
-        has_totals = _is_totals(table, label and label.lower().rstrip(":"), is_matrix)
+def ends_with_totals(
+    last_rows: np.ndarray,
+    label: str | None,
+    count: int,
+    strips: Iterable[np.ndarray],
+    is_matrix: bool,
+    has_totals: bool | None,
+    name: str,
+) -> bool:
+    """Whether to leave out the last of `count` rows. Only one that is called a total, and is one, goes unasked."""
+    last, label = last_rows[-1], label and label.lower().rstrip(":")
+    if has_totals is None and count > 2 and not (is_matrix and count != len(last) + 1):
+        filled, is_named = np.isfinite(last) & (last != 0), label in ("", *_TOTALS)
+        # Adding up a long table takes a pass, which is spent only on a row that is named or larger than those above.
+        is_larger = (abs(last) > np.fmax.reduce(abs(last_rows[:-1])))[filled]
+        is_whole, adds_up = len(last_rows) == count, False
+        if filled.any() and (is_named or is_whole or is_larger.mean() > 0.5):
+            with np.errstate(all="ignore"):
+                sums = np.sum(
+                    [np.nansum(strip, axis=0) for strip in ([last_rows] if is_whole else strips)], axis=0
+                )
+            adds_up = np.allclose(sums[filled], 2 * last[filled], rtol=1e-4, atol=0)
+        has_totals = adds_up and is_named
+        if not has_totals and (label in _TOTALS + _MEANS or (adds_up and count > 5 and filled.sum() > 1)):
+            raise InputError(
+                f"the last row of {name} may be a sample or a summary of the others; "
+                "pass --totals to leave it out, or --no-totals (totals=)"
+            )
     if has_totals:
-        logger.warning("The last row of %s holds totals, and is left out", table.name)
-    return has_totals
-
-
-def _is_totals(table: Source, label: str | None, is_matrix: bool) -> bool:
-    count, width = table.shape
-    if count < 3 or (is_matrix and count != width + 1):
-        return False
-    tail = table.read(slice(-max(3, min(_ROWS_COMPARED, 2**20 // width)), None), slice(None))
-    last, is_named = tail[-1], label in ("", *_TOTALS)
-    filled = np.isfinite(last) & (last != 0)
-    # Adding up a long table takes a pass, which is spent only on a row that is named or larger than its neighbours.
-    is_larger = (abs(last) > np.fmax.reduce(abs(tail[:-1])))[filled]
-    is_suspect = is_named or len(tail) == count or 2 * is_larger.sum() > len(is_larger)
-    adds_up = (
-        is_suspect and filled.any() and np.allclose(_sums(table)[filled], 2 * last[filled], rtol=1e-4, atol=0)
-    )
-    if adds_up and is_named:
-        return True
-    if label in _TOTALS + _MEANS or (adds_up and count > 5 and filled.sum() > 1):
-        raise InputError(
-            f"the last row of {table.name} may be a sample or a summary of the others; "
-            "pass --totals to leave it out, or --no-totals (totals=)"
-        )
-    return False
-
-
-def _sums(table: Source) -> np.ndarray:
-    bands = spans(table.shape[0], max(table.chunks[0], 2**23 // table.shape[1]))
-    with np.errstate(all="ignore"):
-        return np.sum([np.nansum(table.read(band, slice(None)), axis=0) for band in bands], axis=0)
-
-
-def without_odd_rows(table: Source, role: Role, options: ReadOptions) -> Source:
-    """A DataFrame's or Parquet file's table without the lines to skip, which are its rows, counted from 1."""
-    labels, count = table.row_labels, table.shape[0]
-    if options.skip_lines is None and labels is not None and role not in ("matrix", "graph"):
-        refuse_odd_labels(labels, range(1, count + 1), table.name)
-    if not options.skip_lines:
-        return table
-    kept = ~np.isin(np.arange(1, count + 1), options.skip_lines)
-    if not kept.any():
-        raise InputError(f"{table.name} is empty once those rows are left out")
-    rest = Joined([Segment(table, rows) for rows in runs_of(kept)], table.name)
-    labels = None if labels is None else labels[kept]
-    return rest.replace(row_labels=labels, column_labels=table.column_labels, has_dropped=True)
+        logging.getLogger("distmmf").warning("The last row of %s holds totals, and is left out", name)
+    return bool(has_totals)
 
 
 def refuse_odd_labels(labels: np.ndarray, lines_of_rows: Iterable[int], name: str) -> None:

@@ -13,9 +13,10 @@ from distmmf.errors import InputError
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.cells import end_columns, is_label, to_number
-from distmmf.sources.readers.edges import EdgeColumns, choose_edge_columns, graph_of
+from distmmf.sources.readers.edges import EdgeList
 from distmmf.sources.readers.text.delimited import DelimitedText, Row
-from distmmf.sources.readers.text.parsing import Columns, Parser
+from distmmf.sources.readers.text.parsing import Parser
+from distmmf.sources.streams import read_ahead
 
 _GRAPH_WORD = re.compile(r"\b(graph|edges?|nodes|bipartite)\b|fromnode|^%\W*(a?sym|bip)\b", re.IGNORECASE)
 
@@ -30,53 +31,49 @@ def is_edge_list(text: DelimitedText, role: Role) -> bool:
     # A matrix may have rows called "source" and "target", but a list of edges is not square.
     if any(_names_ends(row) and not _labels_rows(row, rows) for row in rows[:4]):
         return True
-    if (width := _width(rows)) not in (2, 3):
+    if (width := _width(rows)) < 2 or (width > 3 and len(rows) <= width + 4):
         return False
     if any(_GRAPH_WORD.search(" ".join(row.cells)) for row in text.comments):
         return len(rows) != width or not _is_symmetric(rows, width)
     if role == "matrix":
-        return _links_nodes(rows, width)
+        return width <= 3 and _links_nodes(rows, width)
     return role == "graph" and not (len(rows) <= width + 1 and _is_symmetric(rows, width))
 
 
 def read_edges(text: DelimitedText, options: ReadOptions) -> Source:
-    columns, chosen = _find_columns(text, options)
-    batches = list(Parser(text, columns).batches())
-    heads, tails = (pa.chunked_array([batch.labels[side] for batch in batches]) for side in (0, 1))
-    weights = np.concatenate([batch.values[:, 0] for batch in batches]) if columns.values else None
-    comments = "\n".join(" ".join(row.cells) for row in text.comments)
-    graph = graph_of(heads, tails, weights, chosen, options, text.name, comments)
+    parser, edges = _find_layout(text, options)
+    batches = list(read_ahead(parser.parse, parser.passages()))
+    ids = pa.chunked_array([batch.labels[side] for side in (0, 1) for batch in batches])
+    weights = np.concatenate([batch.values[:, 0] for batch in batches]) if parser.values else None
+    graph = edges.graph(ids, weights, "\n".join(" ".join(row.cells) for row in text.comments))
     # Many formats begin with the numbers of nodes and edges.
-    first, counts = text.head[0], [str(np.asarray(graph.row_labels)[-1]), str(len(heads) - 1)]
-    is_first_edge = options.header is None and first.line == columns.first_line
+    first, counts = text.head[0], [str(np.asarray(graph.row_labels)[-1]), str(len(ids) // 2 - 1)]
+    is_first_edge = options.header is None and first.line == parser.first_line
     if is_first_edge and counts[0].isdecimal() and [first.cells[0], first.cells[-1]] == counts:
         raise text.undecided_header(first)
     return graph
 
 
-def _find_columns(text: DelimitedText, options: ReadOptions) -> tuple[Columns, EdgeColumns]:
-    width = _width(text.head)
-    if width < 2:
-        raise InputError(f"{text.name} is no edge list: each line needs two nodes")
-    rows = text.head
-    while len(rows) > 1 and _is_title(rows[0], rows[1], width):
+def _find_layout(text: DelimitedText, options: ReadOptions) -> tuple[Parser, EdgeList]:
+    rows, width = text.head, _width(text.head)
+    while len(rows) > 1 and width > 1 and _is_title(rows[0], rows[1], width):
         logger.info("Line %d of %s is taken as a title", rows[0].line, text.name)
         rows = rows[1:]
     has_header = _has_header(rows, text) if options.header is None else options.header
-    names, body = (rows[0].cells, rows[1:]) if has_header else (None, rows)
+    header, body = (rows[0].cells, rows[1:]) if has_header else ([], rows)
     if not body:
         raise InputError(f"{text.name} is empty: it has a header but no edges")
     total = max(width, Counter(len(row.cells) for row in body).most_common(1)[0][0])
-    if names is not None:
-        names = [""] * (width - len(names)) + names + [""] * (total - len(names))
+    # R leaves out the name over its row numbers.
+    names = ([""] * (width - len(header)) + header + [""] * total)[:total]
     # NetworkX writes each edge's attributes, even where it has none.
     is_bare = all(row.cells[-1] == "{}" for row in body) and width == total
-    present = [column for column in range(width - is_bare) if column or not names or names[0]]
-    chosen = choose_edge_columns(names, total, present, options, text.name)
-    weights, blank = [] if chosen.weight is None else [chosen.weight], list(range(width, total))
-    return Columns(
-        body[0].line, total, chosen.ends, weights, blank, np.array(names) if names else None
-    ), chosen
+    present = [column for column in range(width - is_bare) if column or names[0] or not header]
+    edges = EdgeList(names, present, options, text.name)
+    weights, blank = [] if edges.weight is None else [edges.weight], list(range(width, total))
+    return Parser(
+        text, body[0].line, total, edges.ends, weights, blank, np.array(names) if header else None
+    ), edges
 
 
 def _width(rows: list[Row]) -> int:

@@ -28,14 +28,14 @@ from distmmf.sources.readers.cells import (
     without_blank_end,
 )
 from distmmf.sources.readers.text.delimited import WHITESPACE, DelimitedText, Row
-from distmmf.sources.readers.text.parsing import Columns
+from distmmf.sources.readers.text.parsing import Parser
 
 _LEAST_COUNTER, _LEAST_RISING = 6, 16
 
 logger = logging.getLogger("distmmf")
 
 
-def find_columns(text: DelimitedText, role: Role, options: ReadOptions) -> Columns:
+def find_layout(text: DelimitedText, role: Role, options: ReadOptions) -> Parser:
     """Tell a text's titles, header, labels and values apart."""
     head = _Head(text, is_square=role in ("matrix", "graph"))
     header, body = head.split(options.header)
@@ -47,10 +47,8 @@ def find_columns(text: DelimitedText, role: Role, options: ReadOptions) -> Colum
     kept = [column for column in used if column not in dropped]
     if options.index_column is None:
         index = head.index_columns(names, body, kept, first=used[0])
-    elif options.index_column is False:
-        index = []
     else:
-        index = [find_column(options.index_column, names, head.width, text.name)]
+        index = [find_column(each, names, head.width, text.name) for each in options.given_index]
     values = [column for column in kept if column not in index]
     if not values:
         raise InputError(f"{text.name} has no column of numbers")
@@ -60,7 +58,7 @@ def find_columns(text: DelimitedText, role: Role, options: ReadOptions) -> Colum
             "Column %s of %s is a second index, and is left out", describe_index(labelled, column), text.name
         )
     blank = sorted(set(range(head.width)) - {*used, *dropped, *index})
-    return Columns(body[0].line, head.width, index[:1], values, blank, labelled)
+    return Parser(text, body[0].line, head.width, index[:1], values, blank, labelled)
 
 
 class _Head:

@@ -1,12 +1,16 @@
-"""The rows of a text as labels and numbers. Arrow's CSV reader splits and converts them."""
+"""The rows of a text as labels and numbers, which Arrow's CSV reader splits and converts.
+
+Arrow takes only rows of equal length. A passage with comments, blank rows or uneven ones is split as the head is.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,33 +19,25 @@ from pyarrow import csv
 
 from distmmf.errors import InputError
 from distmmf.sources.protocol import describe_index
-from distmmf.sources.readers.arrow_columns import as_vector, dense_rows
+from distmmf.sources.readers.arrow_columns import as_vector, dense_rows, text_column
 from distmmf.sources.readers.cells import GAPS, may_be_number, to_number
-from distmmf.sources.readers.text.delimited import DelimitedText, Piece, Place, has_odd_quotes
-from distmmf.sources.streams import read_ahead
+from distmmf.sources.readers.text.delimited import (
+    WHITESPACE,
+    DelimitedText,
+    Passage,
+    Row,
+    has_odd_quotes,
+    single_spaced,
+)
 
 _PLAIN_NUMBER = r"^-?(\d+\{mark}?\d*|\{mark}\d+)([eE][-+]?\d+)?$"
 
 
-@dataclass(frozen=True)
-class Columns:
-    """Where a file's data begins, and what each of its columns holds."""
-
-    first_line: int
-    width: int
-    labels: list[int]
-    values: list[int]
-    blank: list[int]
-    """Columns that must stay empty."""
-    names: np.ndarray | None
-
-
 class Batch(NamedTuple):
-    """The rows of a piece: the text of each column of labels, and the values."""
+    """The rows of a passage: the text of each column of labels, and the values."""
 
     labels: list[pa.Array]
     values: np.ndarray
-    place: Place
 
 
 class NotANumberError(ValueError):
@@ -50,6 +46,29 @@ class NotANumberError(ValueError):
     def __init__(self, place: int, cell: str) -> None:
         super().__init__(f"{cell[:40]!r} is not a number")
         self.place, self.cell = place, cell
+
+
+def read_columns(
+    text: DelimitedText, data: bytes, width: int, types: dict[int, pa.DataType], gaps: Collection[str] = ()
+) -> pa.RecordBatch:
+    """Some columns, named by their positions. Uneven rows and cells of other types raise `ArrowInvalid`."""
+    named = {str(column): kind for column, kind in types.items()}
+    table = csv.read_csv(
+        pa.py_buffer(data or b"\n"),
+        csv.ReadOptions(
+            column_names=list(map(str, range(width))), use_threads=False, block_size=len(data) + 2
+        ),
+        csv.ParseOptions(delimiter=text.delimiter, quote_char=b'"' in data and '"', newlines_in_values=True),
+        csv.ConvertOptions(
+            column_types=named,
+            include_columns=list(named),
+            null_values=gaps,
+            decimal_point=text.decimal or ".",
+        ),
+    )
+    return (
+        table.combine_chunks().to_batches()[0] if len(table) else pa.RecordBatch.from_pylist([], table.schema)
+    )
 
 
 def to_numbers(cells: pa.Array, text: DelimitedText) -> np.ndarray:
@@ -73,110 +92,104 @@ def to_numbers(cells: pa.Array, text: DelimitedText) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Parser:
-    """Reads some of a text's columns."""
+    """Reads the rows of a text from `first_line` on, which have `width` columns."""
 
     text: DelimitedText
-    columns: Columns
+    first_line: int
+    width: int
+    labels: list[int]
+    values: list[int]
+    blank: list[int]
+    """The columns that must stay empty."""
+    names: np.ndarray | None = None
     gives_advice: bool = True
     """Whether the reading options could mend a bad row, as they cannot in a format with rules of its own."""
 
-    def batches(self, values: list[int] | None = None) -> Iterator[Batch]:
-        pieces = self.text.pieces(self.columns.first_line, self.columns.width)
-        return read_ahead(lambda piece: self.parse(piece, values), pieces)
+    def passages(self) -> Iterator[Passage]:
+        return self.text.passages(self.first_line, self.width)
 
-    def parse(self, piece: Piece, values: list[int] | None = None) -> Batch:
+    def parse(self, passage: Passage, values: list[int] | None = None) -> Batch:
         """The labels, and these columns of values or else all."""
-        values = self.columns.values if values is None else values
-        texts = self.columns.labels + self.columns.blank
+        values = self.values if values is None else values
+        with suppress(pa.ArrowInvalid, NotANumberError):
+            if not has_odd_quotes(passage.data) and (batch := self._parse_regular(passage.data, values)):
+                return batch
+        rows = self.text.rows(passage)
+        if has_odd_quotes(passage.data) and rows and "\n" in rows[-1].cells[-1]:
+            raise InputError(f"line {rows[-1].line} of {self.text.name} opens a quote that is never closed")
+        cells = list(map(self._evened, rows))
+        labels = [text_column([each[column] for each in cells]) for column in self.labels]
         try:
-            table = self._read(piece, texts, values)
-            numbers = dense_rows(table.select(range(len(texts), len(texts) + len(values))), np.dtype(float))
-        except pa.ArrowInvalid:
-            piece = self._evened(piece)
-            table = self._read(piece, texts + values, [])
-            numbers = self._numbers(piece, table.columns[len(texts) :][: len(values)], values, len(table))
-        cells = list(map(pc.utf8_trim_whitespace, table.columns[: len(texts)]))
-        labels = len(self.columns.labels)
-        for column, found in zip(self.columns.blank, cells[labels:], strict=True):
-            self._require_empty(piece, column, found)
-        self._require_closed_quotes(piece, len(table))
-        return Batch(cells[:labels], numbers, piece.place)
-
-    def _read(
-        self,
-        piece: Piece,
-        texts: list[int],
-        numbers: list[int],
-        on_uneven: Callable[[Any], str] | None = None,
-    ) -> pa.RecordBatch:
-        types = dict.fromkeys(map(str, texts), pa.string()) | dict.fromkeys(map(str, numbers), pa.float64())
-        # Arrow takes an empty choice for all columns, and refuses an empty text.
-        types, data = types or {"0": pa.string()}, (piece.text or "\n").encode()
-        names = list(map(str, range(self.columns.width)))
-        table = csv.read_csv(
-            pa.py_buffer(data),
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-            csv.ParseOptions(
-                delimiter=self.text.delimiter, newlines_in_values=True, invalid_row_handler=on_uneven
-            ),
-            csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(types),
-                null_values=GAPS | self.text.gaps,
-                decimal_point=self.text.decimal or ".",
-            ),
-        )
-        batches = table.combine_chunks().to_batches()
-        return batches[0] if batches else pa.record_batch([[]] * len(types), table.schema)
-
-    def _evened(self, piece: Piece) -> Piece:
-        """Add or remove the empty cells that some rows have at their ends. Other uneven rows are refused."""
-        uneven: dict[str, int] = {}
-
-        def note(row: Any) -> str:
-            uneven[row.text] = row.actual_columns
-            return "skip"
-
-        self._read(piece, [], [], note)
-        width, delimiter = self.columns.width, self.text.delimiter
-        needed, rows = max(self.columns.labels + self.columns.values) + 1, iter(range(len(piece.text)))
-
-        def evened(row: str) -> str:
-            place, found = next(rows), uneven.get(row, width)
-            if needed <= found <= width:
-                return row + delimiter * (width - found)
-            kept, *spare = row.rsplit(delimiter, max(found - width, 0))
-            if found < needed or "".join(spare).strip(' "'):
-                line = self.text.row_lines(piece)[place]
-                fault = f"line {line} of {self.text.name} has {found} fields where {width} are expected"
-                raise self._refusal(fault, self._row_advice(line))
-            return kept
-
-        return self.text.replace_rows(piece, evened) if uneven else piece
-
-    def _numbers(self, piece: Piece, cells: list[pa.Array], values: list[int], rows: int) -> np.ndarray:
-        if not cells:
-            return np.empty((rows, 0))
-        try:
-            return to_numbers(pa.concat_arrays(cells), self.text).reshape(len(cells), rows).T.copy()
+            numbers = to_numbers(
+                text_column([each[column] for each in cells for column in values]), self.text
+            )
         except NotANumberError as error:
-            column, row = divmod(error.place, rows)
-            line, found = self.text.row_lines(piece)[row], [each[row].as_py() for each in cells]
-            if may_be_number(error.cell):
-                advice = "pass --decimal (decimal=) or mend it"
-            elif len(found) > 1 and not any(map(may_be_number, filter(None, found))):
-                advice = self._row_advice(line)
-            else:
-                advice = (
-                    "pass --missing (missing=) if it marks a gap, --drop or --index-column for that column, "
-                    f"or --skip-line {line} (skip_lines=) for that row"
-                )
-            where = f"line {line}, column {describe_index(self.columns.names, values[column])}"
-            raise self._refusal(f"{where} of {self.text.name}: {error}", advice) from None
+            row, column = divmod(error.place, len(values))
+            raise self._bad_cell(rows[row], values[column], error) from None
+        return Batch(labels, numbers.reshape(len(rows), len(values)))
+
+    def _parse_regular(self, data: bytes, values: list[int]) -> Batch | None:
+        """None if there is more to the text than rows of one length."""
+        text, names = self.text, list(map(str, values))
+        data = single_spaced(data) if text.delimiter == WHITESPACE else data
+        texts = dict.fromkeys([0, *self.labels, *self.blank], pa.string())
+        try:
+            table = read_columns(
+                text, data, self.width, texts | dict.fromkeys(values, pa.float64()), GAPS | text.gaps
+            )
+            numbers = dense_rows(table.select(names), np.dtype(float))
+        except pa.ArrowInvalid:
+            table = read_columns(text, data, self.width, texts | dict.fromkeys(values, pa.string()))
+            numbers = (
+                to_numbers(pa.concat_arrays(table.select(names).columns), text).reshape(len(names), -1).T
+            )
+        cells = [pc.utf8_trim_whitespace(table[str(column)]) for column in self.labels + self.blank]
+        if any(pc.max(column).as_py() for column in cells[len(self.labels) :]):
+            return None
+        # Comments, blank rows and quotes after a space all leave a gap, or a text that sorts before "&".
+        shown = [table[str(column)] for column in {0, *self.labels}]
+        if any(
+            (pc.min(each).as_py() or "") < "&" if each.type == pa.string() else each.null_count
+            for each in shown
+        ):
+            odd_line = rf'\n(?:[ "]*[#%]|[ \t"{re.escape(text.delimiter)}]+\n)'.encode()
+            if re.search(odd_line, b"\n%b\n" % data) or (text.delimiter != WHITESPACE and b' "' in data):
+                return None
+        return Batch(cells[: len(self.labels)], numbers)
+
+    def _evened(self, row: Row) -> list[str]:
+        """A row's cells. It may have too many at its end, or too few, if they are empty or not needed."""
+        line, cells = row
+        if len(cells) != self.width and (
+            any(cells[self.width :]) or len(cells) <= max(self.labels + self.values)
+        ):
+            fault = f"line {line} of {self.text.name} has {len(cells)} fields where {self.width} are expected"
+            raise self._refusal(fault, self._row_advice(line))
+        if filled := [column for column in self.blank if any(cells[column : column + 1])]:
+            raise InputError(
+                f"line {line} of {self.text.name} has {cells[filled[0]][:40]!r} in column {filled[0]}, which is "
+                "unnamed and empty in the first rows; name that column in a header"
+            )
+        return cells
+
+    def _bad_cell(self, row: Row, column: int, error: NotANumberError) -> InputError:
+        if may_be_number(error.cell):
+            advice = "pass --decimal (decimal=) or mend it"
+        elif len(self.values) > 1 and not any(
+            row.cells[each] and may_be_number(row.cells[each]) for each in self.values
+        ):
+            advice = self._row_advice(row.line)
+        else:
+            advice = (
+                "pass --missing (missing=) if it marks a gap, --drop or --index-column for that column, "
+                f"or --skip-line {row.line} (skip_lines=) for that row"
+            )
+        where = f"line {row.line}, column {describe_index(self.names, column)}"
+        return self._refusal(f"{where} of {self.text.name}: {error}", advice)
 
     def _row_advice(self, line: int) -> str:
         """What to do about a line that is no row of the table. A title just above it is no row either."""
-        lines = list(takewhile(lambda each: each <= line, self.text.lines_of_rows(self.columns.first_line)))
+        lines = list(takewhile(lambda each: each <= line, self.text.lines_of_rows(self.first_line)))
         before = len(lines) - 1
         breaks = [row for row in range(max(1, before - 3), before + 1) if lines[row] > lines[row - 1] + 1]
         rows = breaks[0] if 0 < len(breaks) < min(3, before) else before
@@ -188,16 +201,3 @@ class Parser:
 
     def _refusal(self, fault: str, advice: str) -> InputError:
         return InputError(f"{fault}; {advice}" if self.gives_advice else fault)
-
-    def _require_empty(self, piece: Piece, column: int, cells: pa.Array) -> None:
-        if len(filled := np.flatnonzero(as_vector(pc.utf8_length(cells), np.int32))):
-            raise InputError(
-                f"line {self.text.row_lines(piece)[filled[0]]} of {self.text.name} has "
-                f"{cells[int(filled[0])].as_py()[:40]!r} in column {column}, which is unnamed and empty in the "
-                "first rows; name that column in a header"
-            )
-
-    def _require_closed_quotes(self, piece: Piece, rows: int) -> None:
-        """A quote that is never closed swallows the rows below it."""
-        if has_odd_quotes(piece.text) and len(lines := self.text.row_lines(piece)) > rows:
-            raise InputError(f"line {lines[rows - 1]} of {self.text.name} opens a quote that is never closed")
