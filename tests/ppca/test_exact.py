@@ -115,6 +115,21 @@ def test_the_gram_kernel_at_every_edge_of_a_patch(samples, features):
     np.testing.assert_allclose(total, (values - shift).sum(axis=0), atol=1e-10)
 
 
+@pytest.mark.parametrize("condition", [1e3, 1e6])
+@pytest.mark.parametrize("shape", [(600, 300), (301, 600)])
+def test_many_features_keep_their_digits_at_any_condition(shape, condition):
+    random = np.random.default_rng(0)
+    noise = random.normal(size=(shape[0], 300))
+    left, right = (
+        np.linalg.qr(noise - noise.mean(axis=0))[0],
+        np.linalg.qr(random.normal(size=(shape[1], 300)))[0],
+    )
+    singular_values = np.geomspace(1, 1 / condition, 300)
+    model = PPCA(5).fit(left * singular_values @ right.T)
+    np.testing.assert_allclose(model.spectrum_[:300], singular_values**2 / shape[0], rtol=1e-8)
+    np.testing.assert_allclose(np.abs(model.components_ @ right[:, :5]), np.eye(5), atol=1e-10)
+
+
 def test_slowly_decaying_spectrum():
     values = np.random.default_rng(0).standard_normal((2000, 100)) * np.arange(1, 101) ** -0.1
     assert_is_the_svd_fit(PPCA(10).fit(values), values)

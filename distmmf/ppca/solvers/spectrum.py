@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from math import lgamma
 
 import numpy as np
+from scipy.linalg import eigh
 
 from distmmf.ppca.gaussian import LOG_TWO_PI, Gaussian, leading_signs
 from distmmf.ppca.summary import root_of
 
 # As a share of the total variance: singular values under 1e-12 of the table's norm are mostly rounding.
 EXACT_NOISE_FLOOR = 1e-24
+# A wide root's Gram matrix is decomposed in a third of an SVD's time. Up to this condition, it keeps nine digits.
+_LEAST_GRAM_WIDTH, _TRUSTED_CONDITION = 256, 1e7
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,16 @@ class Spectrum:
         """The whole spectrum, from a root of the centred rows."""
         if len(root) < root.shape[1]:
             return cls.of_columns(root_of(root.T), samples, lambda left: left @ root)
-        _, singular_values, axes = np.linalg.svd(root)
-        return cls(singular_values**2 / samples, lambda count: axes[:count])
+        squares, axes = _decompose(root)
+        return cls(squares / samples, axes)
 
     @classmethod
     def of_columns(
         cls, root: np.ndarray, samples: int, project: Callable[[np.ndarray], np.ndarray]
     ) -> Spectrum:
         """The same for wide centred rows `Y`, from a root of `Yᵀ` and the product `U ↦ UY`."""
-        _, singular_values, left = np.linalg.svd(root, full_matrices=False)
-        return cls(singular_values**2 / samples, lambda count: np.linalg.qr(project(left[:count]).T)[0].T)
+        squares, left = _decompose(root)
+        return cls(squares / samples, lambda count: np.linalg.qr(project(left(count)).T)[0].T)
 
     @property
     def floor(self) -> float:
@@ -81,6 +84,18 @@ class Spectrum:
             return resolved
         samples = samples if samples > features else features
         return int(np.argmax(log_evidence(self.values / self.values[0], samples))) + 1
+
+
+def _decompose(root: np.ndarray) -> tuple[np.ndarray, Callable[[int], np.ndarray]]:
+    """The squared singular values, and a function that gives the first so many right singular vectors as rows."""
+    width = root.shape[1]
+    if len(root) == width >= _LEAST_GRAM_WIDTH:
+        gram = root.T @ root
+        squares = np.linalg.eigvalsh(gram)[::-1]
+        if squares[0] < _TRUSTED_CONDITION * squares[-1]:
+            return squares, lambda count: eigh(gram, subset_by_index=(width - count, width - 1))[1].T[::-1]
+    _, singular_values, axes = np.linalg.svd(root, full_matrices=False)
+    return singular_values**2, lambda count: axes[:count]
 
 
 def log_evidence(values: np.ndarray, samples: int) -> np.ndarray:
