@@ -128,3 +128,24 @@ def test_verify_fails_on_another_matrix_and_on_damage(job, run_cli, tmp_path, ou
     (chunk,) = out.glob("*/rotations/c.*")
     chunk.write_bytes(chunk.read_bytes()[:-8])
     assert "rotations" in run_cli("verify", out, code=4).stderr
+
+
+def test_verify_allows_for_the_standard_error_of_an_estimate(job, out):
+    f = distmmf.load(job[2])
+    errors = f.level_errors * 1.03**2
+    f.replace(level_errors=errors, info={**f.info, "standard_error": 0.01 * f.relative_error}).save(out)
+    assert invoke("verify", out, job[1]).exit_code == 0
+    f.replace(level_errors=errors).save(out, overwrite=True)
+    assert isinstance(invoke("verify", out, job[1]).exception, distmmf.NotAccurateEnoughError)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["plot STORE a.png", "graph STORE a.csv", "clusters STORE a.csv --count 2"],
+)
+def test_a_command_for_an_mmf_refuses_a_compressed_matrix(job, out, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    distmmf.compress(job[0], out)
+    error = invoke(*(out if word == "STORE" else word for word in command.split())).exception
+    assert isinstance(error, distmmf.InputError)
+    assert "compress" in str(error).lower()

@@ -24,6 +24,7 @@ from distmmf.errors import InputError
 
 if TYPE_CHECKING:
     from distmmf.sources import Source
+    from distmmf.sources.symmetry import Symmetrize
 
 MMF_KINDS = ("graph", "errors", "matrix", "scores", "flow")
 PPCA_KINDS = ("spectrum", "latent", "components")
@@ -55,7 +56,7 @@ def plot(
     color: str | None,
     clusters: int | None,
     source: Source | None,
-    symmetrize: bool,
+    symmetrize: Symmetrize,
     options: ClusterOptions,
     overwrite: bool,
     as_json: bool,
@@ -71,12 +72,17 @@ def plot(
 
     matplotlib.use("agg")
     from distmmf import plot as figures
+    from distmmf.compression.result import Compressed
     from distmmf.loading import load
     from distmmf.mmf.result.factorization import Factorization
     from distmmf.mmf.result.opening import as_mmf
     from distmmf.sources.readers.files import read_lines
 
     result = load(store)
+    if isinstance(result, Compressed):
+        raise InputError(
+            f"{store} holds a compressed matrix, which has no picture; factorize it and plot that."
+        )
     kinds = MMF_KINDS if isinstance(result, Factorization) else PPCA_KINDS
     kind = kind or ("flow" if then else kinds[0])
     if kind not in kinds:
@@ -120,7 +126,7 @@ def _draw_with_source(
     kind: str,
     result: Any,
     source: Source,
-    symmetrize: bool,
+    symmetrize: Symmetrize,
     style: dict[str, Any],
     job_options: dict[str, Any],
 ) -> Any:

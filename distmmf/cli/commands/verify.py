@@ -16,6 +16,7 @@ from distmmf.errors import NotAccurateEnoughError
 
 if TYPE_CHECKING:
     from distmmf.sources import Source
+    from distmmf.sources.symmetry import Symmetrize
 
 
 @click.command()
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 @cluster_options
 @json_option
 def verify(
-    store: str, source: Source | None, symmetrize: bool, options: ClusterOptions, as_json: bool
+    store: str, source: Source | None, symmetrize: Symmetrize, options: ClusterOptions, as_json: bool
 ) -> None:
     """Check every file of STORE: a result, a converted table, or the outputs of a model.
 
@@ -64,7 +65,7 @@ def verify(
 
 
 def _recomputed(
-    result: Any, source: Source, symmetrize: bool, running: dict[str, Any]
+    result: Any, source: Source, symmetrize: Symmetrize, running: dict[str, Any]
 ) -> tuple[float, Callable[[float, float], bool]]:
     """The relative error on the source, and how close to it the stored one must be."""
     from distmmf.answers.scoring import scores
@@ -75,4 +76,6 @@ def _recomputed(
         error = recompute_error(result, source, symmetrize, **running)
         return error, partial(math.isclose, rel_tol=0.025, abs_tol=1e-14)
     error = math.hypot(*scores(result, source, symmetrize=symmetrize, **running)) / (result.norm or 1)
-    return error, partial(math.isclose, rel_tol=0.01, abs_tol=1e-3 if source.dtype == "float32" else 1e-6)
+    # After an insert, the stored error may be an estimate.
+    slack = (1e-3 if source.dtype == "float32" else 1e-6) + 5 * result.standard_error
+    return error, partial(math.isclose, rel_tol=0.01, abs_tol=slack)
