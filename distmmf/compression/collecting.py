@@ -66,6 +66,8 @@ def collect_couplings(
 
     origins = np.array([part["origin"] for part in measured.hooked])
     sizes = np.transpose([part["sizes"] for part in measured.hooked])
+    # The next step has no use for the panels' memory, and needs as much of its own.
+    job.runner.free_workspaces()
     tasks = zip(spill.groups, sizes, strict=True)
     tallies = job.step(
         "couplings", "Collecting couplings", _couple_group, tasks, spill, origins, basis, shelf

@@ -15,7 +15,7 @@ from distmmf.compression.error import DenseGauge, products
 from distmmf.compression.fitting import Fit, fit
 from distmmf.compression.forecast import Design, Sample
 from distmmf.compression.goal import Goal, rounded_up, step_range
-from distmmf.compression.plan import BYTES_PER_CANDIDATE, driver_memory
+from distmmf.compression.plan import BYTES_PER_CANDIDATE, BYTES_PER_COUPLING, driver_memory
 from distmmf.compression.rounding import Unrounded
 from distmmf.compression.separation import Remainder, diagonal_of, hidden_count, plus_low_rank, separated
 from distmmf.errors import TooLargeError
@@ -38,8 +38,6 @@ log = logging.getLogger("distmmf")
 
 MARGIN = 1.1
 """A forecast is good to about this factor."""
-SURE_MISS = 2
-"""A forecast that misses the tolerance by less is tried anyway: a small block shows few of a row's near neighbours."""
 HIGHEST_SEPARATED_RANK = 128
 LONGEST_RETREAT = 1000
 """The most that a floor is lowered from one pass to the next."""
@@ -82,7 +80,7 @@ class Compressor:
             if min(map(self._cost, others)) < min(map(self._cost, designs)):
                 low_rank, designs = apart, others
         if tolerance is not None:
-            if (least := min(design.error for design in designs)) > SURE_MISS * tolerance:
+            if (least := min(design.error for design in designs)) > MARGIN * tolerance:
                 raise self._too_large(MARGIN * least)
             designs = [design for design in designs if design.error <= max(tolerance, least)]
         vectors, values = low_rank.leading(max(design.rank for design in designs))
@@ -145,6 +143,8 @@ class Compressor:
         while True:
             parts, reached = self._collect(rest, basis, low_rank, floor)
             finest = max(reached, steps.finest)
+            # The driver's peak comes now, while the workers are idle.
+            self.job.runner.free_workspaces()
             with self.job.runner.timed("Rounding"):
                 found = fit(basis, parts, goal, replace(steps, finest=finest), self.gauge)
             shortfall = goal.shortfall(found.error, found.nbytes)
@@ -182,4 +182,8 @@ class Compressor:
         else:
             diagonal = self.intake.active.survey.diagonal - diagonal_of(low_rank)
             collected = collect_entries(rest, floor, most, self.job)
-        return Unrounded(low_rank, diagonal, collected.couplings), collected.floor
+        couplings, reached = collected
+        # A finer step would keep far more of these candidates than the driver can round and code.
+        if (excess := couplings.nnz - self.memory // BYTES_PER_COUPLING) > 0:
+            reached = max(reached, float(np.partition(np.abs(couplings.data), excess - 1)[excess - 1]))
+        return Unrounded(low_rank, diagonal, couplings), reached

@@ -27,6 +27,8 @@ FADING = 1.5
 """Where couplings a row grow as the power p ≤ 1 of the block's rows, beyond it they grow as about p to this."""
 OVERESTIMATE = 2
 """Even so, the prediction can be this many times too high, which must not get a job refused."""
+TELLING_SHARE = 1 / 8
+"""A block that keeps less of its entries has too few close rows to show how far rotations will slow that growth."""
 FLOORS = 0.45, 0.6, 0.8
 """In steps, the least coupling to collect: the first of these that brings at most `SPARE` times those needed."""
 SPARE = 4
@@ -181,7 +183,12 @@ class _Model:
         return self.coupling_bytes(step) + self.other_bytes(step)
 
     def memory(self, step: float) -> float:
-        fewest = self.couplings(step) / min(OVERESTIMATE, self.sample.ratio / self.growth)
+        """The least that the result may need, as no job is to be refused on a guess."""
+        entries = self.growth * self.sample.ratio * self.block.couplings.nnz
+        if self.order and self.couplings(step) < TELLING_SHARE * entries:
+            fewest = self.couplings(step) / self.growth
+        else:
+            fewest = self.couplings(step) / min(OVERESTIMATE, self.sample.ratio / self.growth)
         return memory_for(self.sample.size, self.rank(step), fewest)
 
     def floor(self, step: float) -> float:

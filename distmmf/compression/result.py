@@ -155,6 +155,9 @@ class Compressed(ImmutableOperator):
     def _matmat(self, x: Any) -> Any:
         return map_columns(self._approximation.apply, x, self.shape[0], self.labels)
 
+    def _columns(self, span: slice) -> np.ndarray:
+        return self._approximation.columns(np.r_[span])
+
     def transform(self, x: Any) -> np.ndarray:
         """`Q x`, as a plain array."""
 

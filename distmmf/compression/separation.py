@@ -6,20 +6,20 @@ row. So the diagonal and the largest other entries are treated as unknown, and t
 
 from __future__ import annotations
 
+from math import hypot, sqrt
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array
 
 from distmmf.compression.forecast import Sample
+from distmmf.kernels.compression.couplings import add_block_product, add_row_products
 from distmmf.linalg.low_rank import LowRank
-from distmmf.sources.protocol import spans
 
 HIDDEN_IN_A_ROW, HIDDEN_SHARE, BYTES_PER_HIDDEN = 128, 1 / 64, 200
-"""Of one triangle: the most entries that are treated as unknown, and the memory that each takes."""
+"""Of one triangle: the most entries that are treated as unknown, and the driver's memory that each may claim."""
 ROUNDS, SETTLED = 30, 0.05
 """The rounds end once one changes the sparse part by less than this share of the error that is aimed at."""
-_ENTRIES_AT_ONCE = 2**13
 
 
 def hidden_count(size: int, memory: int) -> int:
@@ -70,18 +70,30 @@ def separated(
         The absolute error that the compression aims at.
     """
     low_rank = LowRank(start.astype(np.float64), np.zeros(start.shape[1]))
-    sparse, inverse = csr_array(hidden.shape), np.linalg.pinv(low_rank.vectors.T @ random)
+    beside, along = np.zeros_like(hidden.data), np.zeros(len(diagonal))
+
+    def times_sparse(x: np.ndarray) -> np.ndarray:
+        x = np.ascontiguousarray(x)
+        product = along[:, None] * x
+        add_block_product(hidden.indptr, hidden.indices, beside, x, product)
+        return product
+
+    inverse = np.linalg.pinv(low_rank.vectors.T @ random)
     for _ in range(ROUNDS):
-        vectors = np.linalg.qr(_product(images, inverse) - sparse @ (random @ inverse))[0]
+        vectors = np.linalg.qr(_product(images, inverse) - times_sparse(random @ inverse))[0]
         inverse = np.linalg.pinv(vectors.T @ random)
-        core = (_product(images.T, vectors).T - (sparse @ vectors).T @ random) @ inverse
+        core = (_product(images.T, vectors).T - times_sparse(vectors).T @ random) @ inverse
         values, turn = np.linalg.eigh((core + core.T) / 2)
         order = np.argsort(-np.abs(values), kind="stable")
         low_rank, inverse = LowRank(vectors @ turn[:, order], values[order]), inverse @ turn[:, order]
 
-        upper = plus_low_rank(hidden, low_rank._replace(values=-low_rank.values))
-        earlier, sparse = sparse, upper + upper.T + diags_array(diagonal - diagonal_of(low_rank))
-        if np.linalg.norm((sparse - earlier).data) < SETTLED * error:
+        earlier_beside, earlier_along = beside, along
+        beside = plus_low_rank(hidden, low_rank._replace(values=-low_rank.values)).data
+        along = diagonal - diagonal_of(low_rank)
+        change = hypot(
+            sqrt(2) * np.linalg.norm(beside - earlier_beside), np.linalg.norm(along - earlier_along)
+        )
+        if change < SETTLED * error:
             break
     return low_rank
 
@@ -97,8 +109,6 @@ def diagonal_of(low_rank: LowRank) -> np.ndarray:
 
 def plus_low_rank(sparse: csr_array, low_rank: LowRank) -> csr_array:
     """The sum, at the sparse matrix's entries only."""
-    rows, data = sparse.tocoo().row, sparse.data.astype(np.float64)
-    vectors, weighted = np.ascontiguousarray(low_rank.vectors), low_rank.vectors * low_rank.values
-    for span in spans(len(data), _ENTRIES_AT_ONCE):
-        data[span] += np.einsum("ij,ij->i", weighted[rows[span]], vectors[sparse.indices[span]])
+    data, vectors = sparse.data.copy(), np.ascontiguousarray(low_rank.vectors, np.float64)
+    add_row_products(sparse.indptr, sparse.indices, data, vectors * low_rank.values, vectors)
     return csr_array((data, sparse.indices, sparse.indptr), sparse.shape)

@@ -26,6 +26,10 @@ class SymmetricOperator(LinearOperator):
     def matmat(self, x: Any) -> Any:
         return self._matmat(x) if is_pandas(x) or _is_xarray(x) else super().matmat(x)
 
+    def _columns(self, span: slice) -> np.ndarray:
+        """The entries of up to `TILE_WIDTH` neighbouring columns."""
+        return self._matmat(np.eye(self.shape[0], span.stop - span.start, -span.start, np.int8))
+
     def _adjoint(self) -> Self:
         return self
 

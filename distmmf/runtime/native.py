@@ -58,6 +58,8 @@ def keep_freed_memory(keep: bool) -> None:
     """
     threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     if threshold.isdigit() and platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES if keep else _GLIBC_MMAP_THRESHOLD)
-        mallopt(_M_TRIM_THRESHOLD, 2 * _KEPT_BYTES if keep else int(threshold))
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES if keep else _GLIBC_MMAP_THRESHOLD)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _KEPT_BYTES if keep else int(threshold))
+        if not keep:
+            libc.malloc_trim(0)

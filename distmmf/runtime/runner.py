@@ -147,10 +147,16 @@ class Runner:
             yield advance
         self.timings[label] = self.timings.get(label, 0.0) + time.perf_counter() - started
 
-    def close(self) -> None:
-        """Free the threads, and the workspaces here and on the workers."""
-        self._backend.close()
+    def free_workspaces(self) -> None:
+        """Give back the memory that tasks keep for reuse, here and on the workers."""
+        if not isinstance(self._backend, Threads):
+            self._backend.free_workspaces()
         release_workspaces()
+
+    def close(self) -> None:
+        if isinstance(self._backend, Threads):
+            self._backend.close()
+        self.free_workspaces()
 
     def __enter__(self) -> Self:
         return self

@@ -135,7 +135,7 @@ class Workers:
             return _in_background(partial(self._client.run, function, on_error="return")).result(10)
         return {}
 
-    def close(self) -> None:
+    def free_workspaces(self) -> None:
         with suppress(Exception):
             _in_background(partial(self._client.run, _restore_worker, on_error="ignore")).result(1)
 

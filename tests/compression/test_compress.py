@@ -170,6 +170,13 @@ def test_couplings_that_overflow_memory_unforeseen(monkeypatch, caplog):
     assert "well below max_bytes" in caplog.text
 
 
+def test_no_more_couplings_are_kept_than_the_driver_can_round(monkeypatch):
+    monkeypatch.setattr(compressor, "BYTES_PER_COUPLING", 160_000)
+    c = distmmf.compress(SMALL["noise"], max_bytes=20_000, memory_limit="200MB")
+    assert_honest(c, SMALL["noise"])
+    assert 500 < c.summary()["coupling_count"] < 2500
+
+
 def test_one_triangle_is_mirrored_on_request():
     matrix = spatial_kernel(80)
     with pytest.raises(distmmf.InputError, match="symmetr"):

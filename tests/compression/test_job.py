@@ -8,9 +8,12 @@ import zarr
 from click.testing import CliRunner
 
 import distmmf
+from distmmf import gallery
 from distmmf.cli import cli
 from distmmf.compression import compressor
-from distmmf.compression.design import Designer
+from distmmf.compression.deflation import no_low_rank
+from distmmf.compression.forecast import Sample, forecast
+from distmmf.compression.goal import Goal
 from tests.compression.matrices import assert_honest, low_rank, spatial_kernel
 from tests.operations.matrices import write_kernel
 
@@ -56,18 +59,11 @@ def test_the_commands(run_cli, tmp_path):
         distmmf.open_matrix(out)
 
 
-def test_a_forecast_that_narrowly_misses_is_tried_and_a_hopeless_one_is_refused(monkeypatch):
-    line, shortlist = np.linspace(0, 1, 300), Designer.shortlist
-    matrix = np.exp(-abs(line - line[:, None]))
-
-    def forecast(error):
-        monkeypatch.setattr(
-            Designer, "shortlist", lambda self: [d._replace(error=error) for d in shortlist(self)]
-        )
-
-    forecast(1.5e-3)
-    c = distmmf.compress(matrix, tolerance=1e-3)
-    assert np.linalg.norm(c.to_dense() - matrix) <= 1.02e-3 * np.linalg.norm(matrix)
-    forecast(5e-3)
-    with pytest.raises(distmmf.TooLargeError, match="can be reached"):
-        distmmf.compress(matrix, tolerance=1e-3)
+def test_a_block_with_few_close_rows_gets_no_job_refused():
+    # At 30,000 rows this kernel keeps 181 couplings a row, which fit. Its block predicts three times as many.
+    block = gallery.spatial_kernel(1024, length_scale=0.02).read(slice(None), slice(None)).astype(float)
+    ratio = 30_000 / len(block)
+    norm = np.sqrt(ratio**2 * (np.square(block).sum() - len(block)) + 30_000)
+    sample, goal = Sample(block, no_low_rank(len(block)), 30_000, norm), Goal(1e-3, None, 1e-6)
+    assert forecast(sample, goal, 560_000_000, rank=0, order=4).error <= 1e-3
+    assert forecast(sample, goal, 560_000_000, rank=0, order=0).error > 1e-2

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distmmf.kernels.compression.bits import leading_zeros
-from distmmf.kernels.jit import strict_kernel
+from distmmf.kernels.jit import kernel, strict_kernel
 from distmmf.kernels.lanes import lane_count, load, multiply_add, store
 
 ROUND_UP = 0.42
@@ -87,3 +87,16 @@ def add_block_product(
                 store(y, at + lanes, right, multiply_add(value, x1, load(y, at + lanes, right)))
             store(y, own, left, y0)
             store(y, own + lanes, right, y1)
+
+
+@kernel
+def add_row_products(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, left: np.ndarray, right: np.ndarray
+) -> None:
+    """Add to each entry `(i, j)` of the triangle the product of `left[i]` and `right[j]`."""
+    for row in range(len(left)):
+        for index in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            column, total = np.uint32(columns[index]), 0.0
+            for j in range(left.shape[1]):
+                total += left[row, j] * right[column, j]
+            values[index] += total

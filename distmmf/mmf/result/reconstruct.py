@@ -1,4 +1,4 @@
-"""The entries of `QᵀHQ`, in memory, lazily, or in a Zarr array."""
+"""The entries of an operator, in memory, lazily, or in a Zarr array."""
 
 from __future__ import annotations
 
@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import psutil
 from numpy.typing import DTypeLike
-from scipy.sparse.linalg import LinearOperator
 
 from distmmf.errors import InputError, TooLargeError
 from distmmf.jobs.job import Job, run_job
 from distmmf.jobs.records import Arrays
-from distmmf.linalg.operands import TILE_WIDTH
+from distmmf.linalg.operands import TILE_WIDTH, SymmetricOperator
 from distmmf.sources.protocol import spans
 from distmmf.sources.writers import Variable
 from distmmf.sources.writers.zarr_stores import ChunkWriter, as_result, draft_folder, gather_draft
@@ -27,17 +26,15 @@ STRIP_BYTES = 64 * 2**20
 CHUNK_ENTRIES = 2**20
 
 
-def _strip(operator: LinearOperator, start: int, stop: int) -> np.ndarray:
-    """Rows `start:stop`, which by symmetry are the products with those unit vectors."""
-    size = operator.shape[0]
-    strip = np.empty((stop - start, size))
-    for first in range(start, stop, TILE_WIDTH):
-        count = min(TILE_WIDTH, stop - first)
-        strip[first - start :][:count] = (operator @ np.eye(size, count, -first, np.int8)).T
+def _strip(operator: SymmetricOperator, start: int, stop: int) -> np.ndarray:
+    """Rows `start:stop`, which by symmetry are those columns."""
+    strip = np.empty((stop - start, operator.shape[0]))
+    for span in spans(stop - start, TILE_WIDTH):
+        strip[span] = operator._columns(slice(start + span.start, start + span.stop)).T
     return strip
 
 
-def to_dense(operator: LinearOperator) -> np.ndarray:
+def to_dense(operator: SymmetricOperator) -> np.ndarray:
     size = operator.shape[0]
     if 8 * size**2 > psutil.virtual_memory().available:
         raise TooLargeError(
@@ -47,7 +44,7 @@ def to_dense(operator: LinearOperator) -> np.ndarray:
     return _strip(operator, 0, size)
 
 
-def to_dask(operator: LinearOperator, rows: int | None) -> dask.array.Array:
+def to_dask(operator: SymmetricOperator, rows: int | None) -> dask.array.Array:
     import dask
     import dask.array
 
@@ -65,7 +62,7 @@ def to_dask(operator: LinearOperator, rows: int | None) -> dask.array.Array:
     return dask.array.Array({**shared.dask, **graph}, name, chunks, meta=np.empty((0, 0)))
 
 
-def to_zarr(operator: LinearOperator, store: str | os.PathLike[str], dtype: DTypeLike) -> None:
+def to_zarr(operator: SymmetricOperator, store: str | os.PathLike[str], dtype: DTypeLike) -> None:
     if np.dtype(dtype).kind != "f":
         raise InputError(f"The entries need a floating-point dtype, not {np.dtype(dtype)}.")
     output, size = ZarrOutput(store, "reconstruction"), operator.shape[0]
@@ -88,7 +85,7 @@ def to_zarr(operator: LinearOperator, store: str | os.PathLike[str], dtype: DTyp
     run_job(body, out=output, input_bytes=0)
 
 
-def _write_strip(rows: slice, operator: LinearOperator, writer: ChunkWriter) -> Arrays:
+def _write_strip(rows: slice, operator: SymmetricOperator, writer: ChunkWriter) -> Arrays:
     return as_result(writer.write(_strip(operator, rows.start, rows.stop), rows.start))
 
 
