@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +19,7 @@ from distmmf.sources.labels import as_labels, find_sample_axis
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers import cf
+from distmmf.sources.readers.coordinates import Coordinate, labelled
 from distmmf.sources.readers.datasets import ANNDATA_FRAMES, choose_variable, open_variable, read_dataset
 from distmmf.sources.readers.frames import from_frame
 from distmmf.sources.readers.hdf5 import Hdf5Node
@@ -29,12 +29,6 @@ from distmmf.sources.readers.zarr_array import location
 from distmmf.sources.readers.zarr_groups import ZarrNode
 from distmmf.sources.sparse import SparseSource
 from distmmf.sources.views import Decoded, Decoding
-
-_CODING = {"scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value"}
-_KEEPS_VALUES = re.compile(
-    r"(original|open_dataset|xarray|getitem|concatenate|stack|rechunk|transpose|reshape)-"
-)
-"""The layers of a Dask graph that only read or rearrange."""
 
 
 def open_object(data: Any, role: Role, options: ReadOptions) -> Source:
@@ -189,55 +183,69 @@ def _from_xarray(data: Any, role: Role, options: ReadOptions) -> Source:
         # Any public way to the values of a lazy variable would load them.
         inputs = _graph_inputs(data.data.dask) if data.chunks else [getattr(data.variable, "_data", None)]
         _check_stores(inputs, data.ndim, name, role, options)
-    trust = _trust_in_range(data, options)
+    variable = _with_true_range(data, name, options)
     if data.chunks is None and data.nbytes > IN_MEMORY_BYTES and "source" in data.encoding:
-        data = data.chunk("auto")
-    # Indexing makes a new variable, so that the user's own stays lazy.
-    source = _decoded_variable(data.variable[...], name, axis, trust)
-    if isinstance(source, Decoded) and isinstance(source.base, DaskSource):
-        source = source.base.mapped(source.decoding)
+        variable = variable.chunk("auto")
     coords = {}
     for key, each in data.coords.items():
         dates = {kind: each.encoding[kind] for kind in each.encoding.keys() & {"units", "calendar"}}
-        coords[str(key)] = cf.Coordinate(each.dims, each.values, each.attrs | dates)
-    variable = None if data.name is None else str(data.name)
-    return cf.labelled(source, variable, data.dims, data.attrs, axis, coords, data.shape)
+        coords[str(key)] = Coordinate(each.dims, each.values, each.attrs | dates)
+    source = _decoded_variable(variable, name, axis, options)
+    return labelled(source, data, None if data.name is None else str(data.name), axis, coords)
 
 
-def _trust_in_range(data: Any, options: ReadOptions) -> cf.Trust:
-    """Arithmetic keeps a valid range and drops the encoding, but a change in place keeps both."""
-    has_range = "dtype" in data.encoding and data.attrs.keys() & {"valid_range", "valid_min", "valid_max"}
-    trust = cf.trust_in_range(options, "usual" if has_range else "none")
-    return "doubted" if trust == "usual" and not _is_as_in_file(data) else trust
+def _with_true_range(data: Any, name: str, options: ReadOptions) -> Any:
+    """A DataArray's variable, whose valid range, if it keeps one, holds for its values.
 
-
-def _is_as_in_file(data: Any) -> bool:
-    if data.chunks:
-        graph = data.data.dask
-        return bool(_graph_inputs(graph)) and all(_KEEPS_VALUES.match(str(key)) for key in graph.layers)
-    if not getattr(data.variable, "_in_memory", True):
-        return True
-    xarray, is_decoded = sys.modules["xarray"], not data.attrs.keys() & _CODING
+    xarray keeps the range through arithmetic, which makes it wrong. `where` and `astype` leave it right, but drop the
+    packing in whose units it is. The file that the object came from shows which has happened.
+    """
+    # Indexing makes a new variable, so that the user's own stays lazy.
+    variable = data.variable[...].copy(deep=False)
+    ends = [cf.numbers(data.attrs[key]) for key in cf.RANGE_ATTRS if key in data.attrs]
+    if not ends or options.missing == ():
+        return variable
+    files = (each.encoding.get("source") for each in (data, *data.coords.values()))
+    encoding, is_unpacked = variable.encoding, data.attrs.keys().isdisjoint(cf.CODING_ATTRS)
     with (
-        suppress(KeyError, OSError, TypeError, ValueError),
-        xarray.open_dataset(data.encoding["source"], chunks="auto", mask_and_scale=is_decoded) as file,
+        suppress(KeyError, OSError, StopIteration, TypeError, ValueError),
+        sys.modules["xarray"].open_dataset(next(filter(None, files)), mask_and_scale=is_unpacked) as file,
     ):
-        stored = file[data.name]
-        places = {dim: data[dim].variable for dim in stored.indexes if dim in data.coords}
-        return stored.sel(places).variable.broadcast_equals(data.variable)
-    return False
+        variable.encoding = encoding or file[data.name].encoding
+        if "invalid" not in options.gap_texts and _has_other_values(data, file[data.name]):
+            variable.attrs = {key: value for key, value in data.attrs.items() if key not in cf.RANGE_ATTRS}
+            variable.encoding = encoding
+            return variable
+    # A range of bytes or shorts is in packed units, unless the values are still whole numbers.
+    may_be_packed = not variable.encoding and is_unpacked and ends[0].itemsize <= 2
+    if may_be_packed and (variable[:1] % 1 > 0).any():
+        raise InputError(
+            f"the valid range of {name} seems to be in packed units, and xarray has dropped the packing; copy the "
+            "encoding from the variable as it was read, or open it with open_table(..., missing=()) to keep all values"
+        )
+    return variable
 
 
-def _decoded_variable(variable: Any, name: str, sample_axis: int, trust: cf.Trust) -> Source:
+def _has_other_values(data: Any, stored: Any) -> bool:
+    """Whether most of an object's first sample differs from its file's. Zeros, which scaling keeps, do not count."""
+    if data.dims[0] not in stored.indexes or data.dims[0] not in data.coords:
+        return False
+    first = data[:1]
+    theirs = stored.sel({dim: first[dim].variable for dim in stored.indexes}).variable
+    own, theirs = first.values, theirs.set_dims(dict(first.sizes)).values
+    is_telling = (own != 0) & (theirs != 0) & ~np.isnan(own + theirs)
+    return bool(2 * (is_telling & ~np.isclose(own, theirs, rtol=1e-6, atol=0)).sum() > is_telling.sum())
+
+
+def _decoded_variable(variable: Any, name: str, sample_axis: int, options: ReadOptions) -> Source:
     """xarray moves what it has decoded from the attributes to the encoding, and drops that in arithmetic."""
     encoding = variable.encoding
-    is_as_read = "dtype" in encoding
-    is_netcdf = is_as_read and "filters" not in encoding
+    is_netcdf = "dtype" in encoding and "filters" not in encoding
     if (flag := cf.text(encoding.get("_Unsigned", ""))) != flag.lower():
         # xarray takes "True" for no flag at all.
         variable = sys.modules["xarray"].conventions.encode_cf_variable(variable)
         variable.attrs["_Unsigned"], encoding = flag, {}
     source = _from_array(variable.data, name, sample_axis)
-    if is_as_read and encoding.keys() & _CODING:
-        return cf.masked(source, variable.attrs | encoding, np.dtype(encoding["dtype"]), is_netcdf, trust)
-    return cf.decoded(source, variable.attrs, is_netcdf, trust)
+    if "dtype" in encoding and encoding.keys() & cf.CODING_ATTRS:
+        return cf.decoded(source, variable.attrs | encoding, options, is_netcdf, np.dtype(encoding["dtype"]))
+    return cf.decoded(source, variable.attrs, options, is_netcdf)

@@ -102,39 +102,41 @@ def test_a_variable_decodes_alike_by_every_way(tmp_path, monkeypatch, case):
                 monkeypatch.setattr(f"distmmf.sources.{module}.IN_MEMORY_BYTES", 0)
 
 
-def test_a_valid_range_can_be_waived_and_does_not_outlive_arithmetic(tmp_path):
-    path = write_variable(tmp_path / "a.nc", "f8", [280, 290, 300, 400], {"valid_range": [270.0, 320.0]})
-    assert whole(open_table(path, missing=()))[1, 1] == 400
-    with xr.open_dataarray(path) as kelvin:
-        celsius = (kelvin - 273).assign_attrs(kelvin.attrs)
-    assert whole(open_table(celsius)).ravel().tolist() == [7, 17, 27, 127]
-
-
 @pytest.mark.parametrize("chunks", [None, {}])
-def test_a_valid_range_holds_for_an_object_only_while_it_has_its_files_values(tmp_path, chunks):
-    rain = xr.DataArray(
-        [[1.0, 5], [3, -7], [8, 4]], {"time": [10, 20, 30]}, ("time", "x"), "v", {"valid_min": 0.0}
-    )
-    rain.to_netcdf(tmp_path / "a.nc")
+@pytest.mark.parametrize("packing", [{}, {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -99}])
+def test_a_valid_range_holds_for_an_object_while_it_has_its_files_values(tmp_path, chunks, packing):
+    attrs = {"valid_range": np.int16([0, 20]) if packing else [0.0, 10]}
+    rain = xr.DataArray([[1.5, 5], [3.5, 15], [8, 4]], {"time": [10, 20, 30]}, ("time", "x"), "v", attrs)
+    rain.to_netcdf(tmp_path / "a.nc", encoding={"v": dict(packing)})
     with xr.open_dataarray(tmp_path / "a.nc", chunks=chunks) as read:
-        for same in (read[1:], read[1:].compute(), read[1:].chunk(1)):
-            np.testing.assert_array_equal(whole(open_table(same)), [[3, NAN], [8, 4]])
+        for same in (read, read.compute(), read.chunk(1), read.astype("f4"), read.where(read != 1.5)):
+            np.testing.assert_array_equal(whole(open_table(same[1:])), [[3.5, NAN], [8, 4]])
         in_place = read.copy()
         in_place -= 4
-        for changed in (in_place, read.copy(data=read.data - 4)):
-            with pytest.raises(InputError, match="outside its valid range"):
-                whole(open_table(changed))
-            np.testing.assert_array_equal(whole(open_table(changed, missing=())), rain - 4)
+        for changed in (in_place, read.copy(data=read.data - 4), (read - 4).assign_attrs(attrs)):
+            np.testing.assert_array_equal(whole(open_table(changed)), rain - 4)
             assert np.isnan(whole(open_table(changed, missing="invalid"))).sum() == 3
+        assert read.attrs.keys() == {"valid_range"}
+        if packing:
+            with pytest.raises(InputError, match="packed units"):
+                open_table(orphan := read.astype("f4").drop_vars("time"))
+            np.testing.assert_array_equal(whole(open_table(orphan, missing=())), rain)
+            orphan.encoding = read.encoding
+            assert np.argwhere(np.isnan(whole(open_table(orphan)))).tolist() == [[1, 1]]
 
 
-def test_anomalies_that_were_saved_with_their_old_range_are_refused(tmp_path):
+@pytest.mark.parametrize("least", [0.0, -2.3])
+def test_values_like_the_rest_outside_a_range_are_refused_by_every_way(tmp_path, least):
     anomalies = np.random.default_rng(0).standard_normal((10, 4))
-    xr.DataArray(anomalies, name="rain", attrs={"valid_min": 0.0}).to_netcdf(path := tmp_path / "a.nc")
-    with pytest.raises(InputError, match=r"--missing none .* --missing invalid"):
-        open_table(path)
-    np.testing.assert_array_equal(whole(open_table(path, missing=())), anomalies)
-    np.testing.assert_array_equal(np.isnan(whole(open_table(path, missing="invalid"))), anomalies < 0)
+    xr.DataArray(anomalies, name="v", attrs={"valid_min": least}).to_netcdf(path := tmp_path / "a.nc")
+    with h5py.File(path) as hdf5, netCDF4.Dataset(path) as netcdf, xr.open_dataarray(path) as read:
+        by_cf = netcdf["v"][:].filled(NAN)
+        assert np.isnan(by_cf).any()
+        for data in (path, hdf5["v"], netcdf["v"], read, read.astype("f8"), read.where(read < 9)):
+            with pytest.raises(InputError, match=r"--missing none .* --missing invalid"):
+                open_table(data)
+            np.testing.assert_array_equal(whole(open_table(data, missing=())), anomalies)
+            np.testing.assert_array_equal(whole(open_table(data, missing="invalid")), by_cf)
 
 
 def test_wide_integers_keep_their_digits_and_plain_hdf5_has_no_default_fill(tmp_path):

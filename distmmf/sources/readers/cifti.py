@@ -41,7 +41,7 @@ def read_cifti(file: InputFile, role: Role, options: ReadOptions) -> Source:
         # The job requires symmetry, under which the file's rows serve as they lie.
         source = BoxSource(reader)
     source = cf.decoded(
-        source, {"scale_factor": stored.slope, "add_offset": stored.inter}, is_netcdf=False, trust="none"
+        source, {"scale_factor": stored.slope, "add_offset": stored.inter}, options, is_netcdf=False
     )
     rows = _labels(axes[0])
     columns = rows if is_connectome else _labels(axes[1]) if len(axes) == 2 else None

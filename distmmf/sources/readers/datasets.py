@@ -16,6 +16,7 @@ from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers import cf
 from distmmf.sources.readers.compressed_rows import open_compressed
+from distmmf.sources.readers.coordinates import Coordinate, decode_coordinate, labelled
 from distmmf.sources.views import Decoded
 from distmmf.store.files import concurrently
 
@@ -74,27 +75,27 @@ def read_dataset(root: Node, name: str, role: Role, options: ReadOptions) -> Sou
     """One variable, decoded and labelled."""
     key, node = _chosen(root, name, role, options.variable)
     name = f"{key!r} in {name}" if key else name
-    shape, dims = node.shape, node.dims
     if sparse := _sparse_shape(node):
-        shape, dims = sparse, tuple(node.attrs["dimensions"]) if "dimensions" in node.attrs else None
-    axis = find_sample_axis(dims, options.sample_dim, name)
+        node.shape, node.dims = (
+            sparse,
+            tuple(node.attrs["dimensions"]) if "dimensions" in node.attrs else None,
+        )
+    axis = find_sample_axis(node.dims, options.sample_dim, name)
     if sparse:
         by_columns = "csc" in cf.text(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format")))
-        source = open_compressed(sparse_parts(node, SPARSE_PARTS, name), shape, by_columns, name, axis)
+        source = open_compressed(sparse_parts(node, SPARSE_PARTS, name), sparse, by_columns, name, axis)
     else:
         source = open_variable(node, name, axis, options)
-    if dims is None:
+    if node.dims is None:
         return _with_anndata_labels(source, root, key)
-    coords = dict(_coordinates(root, key, dict(zip(dims, shape, strict=True)), node.attrs))
-    return cf.labelled(source, basename(key) or None, dims, node.attrs, axis, coords, shape)
+    coords = dict(_coordinates(root, key, dict(zip(node.dims, node.shape, strict=True)), node.attrs))
+    return labelled(source, node, basename(key) or None, axis, coords)
 
 
 def open_variable(node: Node, name: str, sample_axis: int, options: ReadOptions) -> Source:
     """An array, decoded. Parts that were never written are refused, unless they read as gaps."""
     reader = node.open(name)
-    source = cf.decoded(
-        as_source(reader, sample_axis), node.attrs, node.is_netcdf, cf.trust_in_range(options)
-    )
+    source = cf.decoded(as_source(reader, sample_axis), node.attrs, options, node.is_netcdf)
     decode = source.decode if isinstance(source, Decoded) else float
     if not (options.allow_absent or all(isnan(decode(value)) for value in reader.unwritten_values)):
         raise InputError(
@@ -169,7 +170,7 @@ def _sparse_shape(node: Node) -> tuple[int, ...]:
 
 def _coordinates(
     root: Node, key: str, sizes: dict[str, int], attrs: cf.Attrs
-) -> Iterator[tuple[str, cf.Coordinate]]:
+) -> Iterator[tuple[str, Coordinate]]:
     """The variables that label a variable's dimensions, or that its attributes name."""
     named = [
         *cf.text(attrs.get("coordinates", "")).split(),
@@ -184,7 +185,7 @@ def _coordinates(
         if all(size >= sizes.get(dim, inf) for dim, size in zip(dims, node.shape, strict=False)):
             # Along an unlimited dimension, a variable may end before its coordinate does.
             values = np.asarray(node.load()[tuple(slice(sizes[dim]) for dim in dims)])
-            yield basename(name), cf.decode_coordinate(dims, values, node.attrs)
+            yield basename(name), decode_coordinate(dims, values, node.attrs)
 
 
 def _nearest(root: Node, group: str, name: str) -> Node | None:
