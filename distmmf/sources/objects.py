@@ -25,7 +25,7 @@ from distmmf.sources.readers.frames import from_frame
 from distmmf.sources.readers.hdf5 import Hdf5Node
 from distmmf.sources.readers.hdf5_files import read_hdf5_group
 from distmmf.sources.readers.netcdf_objects import NetcdfNode
-from distmmf.sources.readers.zarr_array import location
+from distmmf.sources.readers.zarr_files import files_of
 from distmmf.sources.readers.zarr_groups import ZarrNode
 from distmmf.sources.sparse import SparseSource
 from distmmf.sources.views import Decoded, Decoding
@@ -99,7 +99,7 @@ def _from_dask(data: Any, name: str, sample_axis: int) -> Source:
     is_plain = data.name.startswith("from-zarr-") and len(data.dask.layers) == 2
     if is_plain and stored and stored[0].shape == data.shape:
         return BoxSource(ZarrNode(stored[0]).open(name), sample_axis)
-    folders = [folder.url for folder, _, _ in map(location, stored) if folder and folder.is_local]
+    folders = [str(files.url) for files, _ in map(files_of, stored) if files.is_local]
     return DaskSource(data, name, sample_axis, folders)
 
 

@@ -1,12 +1,13 @@
-"""The files that hold a Zarr array's chunks, and a quick way to decode those of the common codecs.
+"""Decoding the chunks of a Zarr array, and finding them in its shards.
 
-Zarr's own pipeline, which reads the rest, copies each chunk several times and fetches those of a shard in turn.
+numcodecs decodes the common codecs directly, since Zarr copies each chunk several times, and fetches those of a shard
+in turn. Zarr decodes all others.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -19,60 +20,39 @@ from distmmf.sources.readers.raw import read_box
 from distmmf.store.files import File
 
 Cell = tuple[int, ...]
+Steps = list[tuple[str, dict[str, Any]]]
+"""The name and configuration of each codec, in the order of encoding, as version 3 spells them."""
 
 ABSENT = 2**64 - 1
 """The offset that a shard's index gives to a chunk that it does not hold."""
-_COMMON_CODECS = {"blosc", "bz2", "crc32c", "gzip", "lz4", "zlib", "zstd"}
+_COMMON_CODECS = {"blosc", "bz2", "crc32c", "fletcher32", "gzip", "lz4", "shuffle", "zlib", "zstd"}
 _UNWRITTEN = np.frombuffer(b"\xf1not yet decoded", np.uint8)
 
 
-def codec_steps(metadata: Any) -> list[tuple[str, dict[str, Any]]]:
-    """The name and configuration of each step that encodes a chunk or a shard, with version 2 put as version 3."""
-    if metadata.zarr_format == 3:
-        return _named([codec.to_dict() for codec in metadata.codecs])
-    is_big = metadata.dtype.to_native_dtype().byteorder == ">"
-    codecs = [*(metadata.filters or ()), *([metadata.compressor] if metadata.compressor else [])]
-    return [
-        *([("transpose", {})] if metadata.order == "F" else []),
-        ("bytes", {"endian": "big" if is_big else "little"}),
-        *((codec.codec_id, codec.get_config()) for codec in codecs),
-    ]
+class Request(NamedTuple):
+    """A box of one chunk, and where it goes. A chunk without a length is its whole file."""
+
+    key: str
+    offset: int
+    length: int | None
+    inside: Box
+    target: np.ndarray
 
 
-def _named(codecs: Any) -> list[tuple[str, dict[str, Any]]]:
-    return [(codec["name"].removeprefix("numcodecs."), codec.get("configuration", {})) for codec in codecs]
-
-
-def require_whole_blosc(data: Any) -> None:
-    """numcodecs trusts the length in a Blosc header, and would read past the end of a truncated chunk."""
-    if len(data) < max(16, int.from_bytes(bytes(data[12:16]), "little")):
-        raise ValueError("it is shorter than its Blosc header says")
-
-
-@dataclass(frozen=True)
 class Decoder:
-    """Turns stored bytes into a C-ordered array."""
+    """Turns the stored bytes of one chunk into a C-ordered array."""
 
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    codecs: tuple[Any, ...]
-    """numcodecs' codecs, in the order of decoding."""
-
-    @classmethod
-    def of(cls, steps: list[tuple[str, dict[str, Any]]], shape: Cell, dtype: np.dtype) -> Decoder | None:
-        """None unless the steps only compress and checksum."""
+    def __init__(self, shape: Cell, dtype: np.dtype, steps: Steps, metadata: Any = None) -> None:
+        """Zarr needs `metadata` if the steps do more than compress and checksum: that of an array of one chunk."""
         from numcodecs import get_codec
 
         (first, serializer), *others = steps
         is_common = all(name in _COMMON_CODECS and how.get("location") != "start" for name, how in others)
-        if first != "bytes" or not is_common:
-            return None
-        dtype = dtype.newbyteorder(">" if serializer.get("endian") == "big" else "<")
-        return cls(shape, dtype, tuple(get_codec({"id": name}) for name, _ in reversed(others)))
-
-    @property
-    def nbytes(self) -> int:
-        return prod(self.shape) * self.dtype.itemsize
+        self.metadata: Any = None if first == "bytes" and is_common else metadata
+        self.codecs = [] if self.metadata else [get_codec(_settings(*step)) for step in reversed(others)]
+        self.shape, self.dtype = shape, dtype.newbyteorder(">" if serializer.get("endian") == "big" else "<")
+        self.nbytes, self.is_plain = prod(shape) * dtype.itemsize, not (self.metadata or self.codecs)
+        self.holds_shards, self._ends_in_blosc = "sharding_indexed" in dict(steps), steps[-1][0] == "blosc"
 
     def read(self, file: File, request: Request) -> None:
         """Read from a local file no more than is needed, and with no copy where that can be."""
@@ -80,7 +60,7 @@ class Decoder:
         length = file.size() if length is None else length
         if offset + length > file.size():
             raise ValueError("it ends early")
-        if not self.codecs:
+        if self.is_plain:
             if length != self.nbytes:
                 raise ValueError(f"it has {length:,} bytes, not {self.nbytes:,}")
             read_box(file, offset, self.shape, self.dtype, inside, target)
@@ -93,13 +73,60 @@ class Decoder:
 
     def decode(self, data: Any, room: np.ndarray | None = None) -> np.ndarray:
         """The chunk, in `room` if the last codec can put it there."""
+        # numcodecs trusts the length in a Blosc header, and would read past the end of a truncated chunk.
+        if self._ends_in_blosc and len(data) < max(16, int.from_bytes(bytes(data[12:16]), "little")):
+            raise ValueError("it is shorter than its Blosc header says")
+        if self.metadata:
+            return _through_zarr(data, self.metadata)
         for step, codec in enumerate(self.codecs, 1):
-            if codec.codec_id == "blosc":
-                require_whole_blosc(data)
             if step == len(self.codecs) and room is not None and _decode_in_place(codec, data, room):
                 return room
             data = codec.decode(data)
         return np.frombuffer(data, self.dtype).reshape(self.shape)
+
+    def is_full(self, data: bytes, inside: Box) -> bool:
+        """Whether a shard whose index lies behind other codecs lacks no chunk, and so reads alike under any fill."""
+        first, second = (_through_zarr(data, replace(self.metadata, fill_value=fill)) for fill in (0, 1))
+        return np.array_equal(first[inside], second[inside], equal_nan=True)
+
+
+def decoders(array: Any) -> tuple[Decoder, ShardIndex | None]:
+    """The decoder of an array's chunks, and the index of its shards if each file is one."""
+    described, shape, index = array.metadata.to_dict(), array.shards or array.chunks, None
+    if array.metadata.zarr_format == 2:
+        codecs = [*(array.filters or ()), *array.compressors]
+        steps: Steps = [("transpose", {})] if array.metadata.order == "F" else []
+        steps += [("bytes", {"endian": "big" if array.dtype.byteorder == ">" else "little"})]
+        steps += [(codec.codec_id, codec.get_config()) for codec in codecs]
+        return Decoder(shape, array.dtype, steps, array.metadata.update_shape(shape)), None
+    if array.shards:
+        sharding, shape = described["codecs"][0]["configuration"], array.chunks
+        counts = (*np.floor_divide(array.shards, shape).tolist(), 2)
+        index_decoder = Decoder(counts, np.dtype(np.uint64), _steps(sharding["index_codecs"]))
+        index = ShardIndex(index_decoder, sharding["index_location"] == "start")
+        described["codecs"] = sharding["codecs"]
+    described |= {"shape": shape, "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shape}}}
+    return Decoder(
+        shape, array.dtype, _steps(described["codecs"]), array.metadata.from_dict(described)
+    ), index
+
+
+def _steps(codecs: Any) -> Steps:
+    return [(codec["name"].removeprefix("numcodecs."), codec.get("configuration", {})) for codec in codecs]
+
+
+def _settings(name: str, configuration: dict[str, Any]) -> dict[str, Any]:
+    """The compressors find in each chunk what they need to decode it."""
+    return {"id": name, **(configuration if name == "shuffle" else {})}
+
+
+def _through_zarr(data: Any, metadata: Any) -> np.ndarray:
+    import zarr
+    from zarr.core.buffer.cpu import Buffer
+    from zarr.storage import MemoryStore, StorePath
+
+    store = MemoryStore({metadata.encode_chunk_key((0,) * metadata.ndim): Buffer.from_bytes(bytes(data))})
+    return np.asarray(zarr.Array(zarr.AsyncArray(metadata, StorePath(store)))[...])
 
 
 def _decode_in_place(codec: Any, data: Any, chunk: np.ndarray) -> bool:
@@ -113,45 +140,17 @@ def _decode_in_place(codec: Any, data: Any, chunk: np.ndarray) -> bool:
     return raw[-len(_UNWRITTEN) :].tobytes() != _UNWRITTEN.tobytes()
 
 
-@dataclass(frozen=True)
-class ShardIndex:
+class ShardIndex(NamedTuple):
     """The table in each shard that gives the offset and the length of each of its chunks."""
 
     decoder: Decoder
     is_first: bool
-    chunk_steps: list[tuple[str, dict[str, Any]]]
-
-    @classmethod
-    def of(cls, array: Any) -> ShardIndex | None:
-        """None unless each file of the array is one shard, whose chunks are not shards in turn."""
-        (name, sharding), *others = codec_steps(array.metadata)
-        if name != "sharding_indexed" or others or name in dict(steps := _named(sharding["codecs"])):
-            return None
-        counts = [outer // inner for outer, inner in zip(array.shards, array.chunks, strict=True)]
-        decoder = Decoder.of(_named(sharding["index_codecs"]), (*counts, 2), np.dtype(np.uint64))
-        return cls(decoder, sharding["index_location"] == "start", steps) if decoder else None
 
     @property
     def extent(self) -> tuple[int, int]:
         """Its offset, from the end if negative, and its length. Only checksums may follow it."""
         length = self.decoder.nbytes + 4 * len(self.decoder.codecs)
         return 0 if self.is_first else -length, length
-
-    def require_whole(self, shard: bytes) -> None:
-        start, length = self.extent
-        index = self.decoder.decode(shard[start : start + length or None])
-        if (index[index[..., 0] != ABSENT].sum(axis=1, dtype=float) > len(shard)).any():
-            raise ValueError("its index points past its end")
-
-
-class Request(NamedTuple):
-    """A box of one chunk, and where it goes. A chunk without a length is its whole file."""
-
-    key: str
-    offset: int
-    length: int | None
-    inside: Box
-    target: np.ndarray
 
 
 def pieces(box: Box, chunk: tuple[int, ...]) -> Iterator[tuple[Cell, Box, Box]]:

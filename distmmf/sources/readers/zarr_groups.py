@@ -15,7 +15,8 @@ from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.datasets import Node, read_dataset
 from distmmf.sources.readers.input_file import InputFile
-from distmmf.sources.readers.zarr_array import ZarrArray, open_archive
+from distmmf.sources.readers.zarr_array import ZarrArray
+from distmmf.sources.readers.zarr_files import StoreFiles, open_archive
 from distmmf.store.retries import retrying
 
 T = TypeVar("T")
@@ -73,11 +74,9 @@ class ZarrNode(Node):
                 attrs.setdefault("_FillValue", node.fill_value)
 
     def names(self) -> list[str]:
-        from distmmf.sources.readers.zarr_pipeline import stored_names
-
         if consolidated := self._node.metadata.consolidated_metadata:
             return list(consolidated.metadata)
-        names = self._request(partial(stored_names, self._node.store_path, recursive=False))
+        names = self._request(StoreFiles(self._node.store_path).names)
         return [name for name in names if name and not name.startswith(".") and name != "zarr.json"]
 
     def find(self, path: str) -> Node | None:
