@@ -1,5 +1,6 @@
 """How kernels are compiled: without the GIL, and cached on disk."""
 
+import gc
 import hashlib
 import os
 from collections.abc import Callable
@@ -41,7 +42,7 @@ def inner_kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A large part of one strict kernel. On its own, it would be optimized again with each caller above it."""
+    """A part of one strict kernel, which is compiled into it: that saves a call, and a round of optimizing."""
     return cast(Function, _dispatcher(function, inline="always"))
 
 
@@ -76,6 +77,10 @@ def _compile_in_turn(compile_: Callable[[Any], Any], lock: Path, signature: Any)
     with global_compiler_lock, ExitStack() as stack:
         with suppress(OSError, NotImplementedError):
             stack.enter_context(FileLock(lock, timeout=_LONGEST_WAIT_SECONDS))
+        # Compiling makes millions of small objects, and looking for cycles among them would take a tenth longer.
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
         return compile_(signature)
 
 

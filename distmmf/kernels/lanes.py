@@ -148,3 +148,40 @@ def maximum(_: Any, first: Any, second: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *args), *args)
 
     return first(first, second), generate
+
+
+@intrinsic
+def widen(_: Any, array: Any, position: Any) -> Any:
+    """The eight elements from `position` on, as lanes of float64."""
+    lanes = Lanes(types.float64)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = ir.VectorType(context.get_value_type(array.dtype), lanes.count)
+        address = builder.bitcast(_address(context, builder, array, *args), stored.as_pointer())
+        return builder.fpext(builder.load(address, align=1), context.get_value_type(lanes))
+
+    return lanes(array, types.intp), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Ask for the cache line at `position`, which will be read soon."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        for_reading, into_second_level, of_data = map(cgutils.int32_t, (0, 2, 1))
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, into_second_level, of_data])
+
+    return types.none(array, types.intp), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set in an integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), generate

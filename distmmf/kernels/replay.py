@@ -1,7 +1,6 @@
 """Run a sketch through standing levels, and refit those whose rows have changed.
 
-A row is held only from its first level until it retires, as its rows of `Y` and `W` side by side in a pool.
-Taken depth first, the levels need so few rows at a time that the pool stays in the cache.
+The pool of a `Schedule` holds rows of `Y` and `W` side by side.
 """
 
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distmmf.kernels.apply.rotate import apply_levels, tuple_size
-from distmmf.kernels.jit import inner_kernel, kernel, strict_kernel
+from distmmf.kernels.jit import inner_kernel, strict_kernel
 from distmmf.kernels.lanes import lane_count, load, multiply_add, sum_lanes, zeros
 from distmmf.kernels.search.level import polish_wavelet
 from distmmf.kernels.search.linalg import smallest_rotation
@@ -39,47 +38,6 @@ class Work(NamedTuple):
     """(1, k, k), in the pool's dtype."""
     lanes: np.ndarray
     """For `apply_levels`."""
-
-
-@kernel
-def depth_first(earlier: np.ndarray) -> np.ndarray:
-    """An order of the levels in which each follows its `earlier` ones (levels, order; -1 for none) closely."""
-    order, stack = np.empty(len(earlier), np.int64), np.empty(len(earlier), np.int64)
-    visited, count = np.full(len(earlier), -1), 0
-    for root in range(len(earlier) - 1, -1, -1):
-        if visited[root] >= 0:
-            continue
-        stack[0], visited[root], depth = root, 0, 1
-        while depth:
-            level = stack[depth - 1]
-            if visited[level] == earlier.shape[1]:
-                order[count] = level
-                count, depth = count + 1, depth - 1
-                continue
-            before = earlier[level, visited[level]]
-            visited[level] += 1
-            if before >= 0 and visited[before] < 0:
-                stack[depth], visited[before] = before, 0
-                depth += 1
-    return order
-
-
-@strict_kernel
-def assign_slots(tuples: np.ndarray, slot_of: np.ndarray, free: np.ndarray) -> int:
-    """Give each row that a level rotates a slot in the pool, in `slot_of` (all -1). Return the slots needed."""
-    count = unused = 0
-    for level in range(len(tuples)):
-        for a in range(tuple_size(tuples, level)):
-            if slot_of[tuples[level, a]] < 0:
-                if unused:
-                    unused -= 1
-                    slot_of[tuples[level, a]] = free[unused]
-                else:
-                    slot_of[tuples[level, a]] = count
-                    count += 1
-        free[unused] = slot_of[tuples[level, 0]]
-        unused += 1
-    return count
 
 
 @strict_kernel

@@ -20,7 +20,7 @@ from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime import format_bytes
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source, check_absent_chunks, open_matrix
-from distmmf.sources.symmetry import mending_of
+from distmmf.sources.symmetry import Symmetrize, mending_of
 from distmmf.store import Contents
 from distmmf.store.folder import Location
 
@@ -42,7 +42,7 @@ def factorize(
     initial_size: int | None = None,
     refine: int = 0,
     seed: int = 0,
-    symmetrize: bool = False,
+    symmetrize: Symmetrize = False,
     appendable: bool = False,
     max_error: float | None = None,
     memory_limit: str | int | None = None,
@@ -72,8 +72,9 @@ def factorize(
         Sweeps that refit the rotations with the tuples fixed.
     seed : int
         With the same seed and options, the graph is the same on any number of workers.
-    symmetrize : bool
-        Average an unsymmetric matrix with its transpose, or mirror it if only one triangle is filled.
+    symmetrize : bool or {"lower", "upper", "average"}
+        Average an unsymmetric matrix with its transpose, or mirror it if only one triangle is filled. A word
+        names the triangle to mirror, or asks for the average in any case.
     appendable : bool
         Keep the matrix's sketch with the result, so that `insert` needs none of its old entries.
     max_error : float, optional

@@ -91,7 +91,7 @@ def refine_from_sketch(f: Factorization, sketch: Sketch, job: Job, sweeps: int) 
 def measured(f: Factorization, source: Source, job: Job, exponent: int, refit_steps: int) -> Factorization:
     """With an exact `H` and error, from one pass over a prepared symmetric source, and with its trunk refitted."""
     fine = _fine_levels(f)
-    exact = measure(source, fine.tuples, fine.rotations, job, exponent)
+    exact = measure(source, fine.tuples, fine.rotations, job, exponent, expected_error=fine.errors.sum())
     fine = fine._replace(diagonal=exact.diagonal, errors=shared_out(exact.squared_error, fine.errors))
     return with_trunk(f, fine, exact.block, np.ldexp(f.norm, -exponent) ** 2, exponent, refit_steps)
 

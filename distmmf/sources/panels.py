@@ -66,28 +66,26 @@ class Panels:
         self.source, self.size, self.dtype = source, source.shape[0], source.dtype
         self.width, self.bounds, self.transposed = plan.width, plan.bounds, plan.transposed
 
-    def read(self, index: int, out: np.ndarray | None = None) -> np.ndarray:
-        """Panel `index` as a C-contiguous (size, width) array, at the start of `out` if that is given."""
+    def read(self, index: int, out: np.ndarray, top: int = 0) -> None:
+        """Fill a C-contiguous array with panel `index`, from row `top` on."""
         start, stop = self.bounds[index]
-        shape = (self.size, stop - start)
-        panel = (
-            np.empty(shape, self.dtype) if out is None else out.reshape(-1)[: np.prod(shape)].reshape(shape)
-        )
         if not self.transposed:
-            return self.source.read(slice(0, self.size), slice(start, stop), panel)
+            self.source.read(slice(top, self.size), slice(start, stop), out)
+            return
         height, width = _band_shape(self.size, self.source.chunks, self.dtype.itemsize)
         for band in spans(stop - start, height):
-            for columns in spans(self.size, width):
-                rows = slice(start + band.start, start + band.stop)
-                transpose_into(read_reused(self.source, rows, columns), panel[columns], band.start)
-        return panel
+            rows = slice(start + band.start, start + band.stop)
+            for left in range(top - top % width, self.size, width):
+                columns = slice(max(left, top), min(left + width, self.size))
+                place = out[columns.start - top : columns.stop - top]
+                transpose_into(read_reused(self.source, rows, columns), place, band.start)
 
 
 def open_panels(prepared: Source, job: Job, panel_bytes: int) -> Panels:
     """The panels of a symmetric matrix, after a rechunking pass if its chunks do not fit into them."""
     chunks = prepared.chunks
     plan = plan_panels(prepared.shape, chunks, prepared.dtype, panel_bytes)
-    if plan.rechunk and not getattr(prepared, "reads_part_of_a_chunk", False):
+    if plan.rechunk and not prepared.reads_part_of_a_chunk:
         prepared = copy_to_scratch(prepared, job, tile_width=plan.width)
     return Panels(prepared, plan)
 

@@ -161,7 +161,8 @@ def test_the_plan_counts_the_requests(size, tmp_path, monkeypatch):
     )
     distmmf.factorize(source, tmp_path / "out")
     # The job's identity takes a look at a few chunks besides.
-    assert planned.chunk_reads == 2 * (size // 100) ** 2 == pytest.approx(chunks["read"], abs=16)
+    assert planned.chunk_reads == pytest.approx(chunks["read"], abs=16)
+    assert chunks["read"] < 1.7 * (size // 100) ** 2
     assert plan.REQUESTS_PER_READ * scratch["read"] + scratch["write"] == pytest.approx(
         planned.scratch_requests, rel=0.3
     )
@@ -178,7 +179,7 @@ def test_a_refused_rerun_keeps_the_checkpoints_and_less_memory_does_not_search_a
         raise Interrupted
 
     with monkeypatch.context() as patched:
-        patched.setattr(measure, "_finish", interrupt)
+        patched.setattr(measure._Tasks, "finish", interrupt)
         with pytest.raises(Interrupted):
             distmmf.factorize(source, out)
     with pytest.raises(distmmf.TooLargeError):

@@ -11,7 +11,7 @@ from distmmf.mmf.engine.measure import measure
 from distmmf.mmf.engine.options import Options
 from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_rows
 from distmmf.mmf.engine.search import SearchRule
-from distmmf.mmf.engine.sketch import Sketch, deflated, extended, sketch_matrix
+from distmmf.mmf.engine.sketch import deflated, extended, sketch_matrix
 from distmmf.mmf.engine.sketched import sketched
 from distmmf.mmf.result.probes import probe_vectors
 from distmmf.sources import open_matrix, open_table
@@ -59,8 +59,7 @@ def test_new_rows_update_the_sketch_exactly(old, in_memory):
 
     def grown(job):
         first = sketch_matrix(open_matrix(matrix[:old, :old]), job, 3)
-        stored = Sketch.from_arrays(open_table(first.to_array()), first.arrays())
-        return extended(stored, open_table(matrix[old:]), job, np.empty((1100, WIDTH)) if in_memory else None)
+        return extended(first, open_table(matrix[old:]), job, np.empty((1100, WIDTH)) if in_memory else None)
 
     assert_sketch_of(in_job(grown), matrix)
 
@@ -101,19 +100,24 @@ def first_row(columns, rotated):
     return {"row": rotated[0].copy()}
 
 
-def test_measuring_is_exact(from_the_sketch_alone):
-    f, matrix = from_the_sketch_alone, kernel(1500)
-    found = in_job(lambda job: measure(open_matrix(matrix), f.tuples, f.rotations, job, hook=first_row))
+@pytest.mark.parametrize(("dtype", "accuracy"), [("f8", 1e-12), ("f4", 1e-6)])
+@pytest.mark.parametrize("is_triangle", [False, True])
+def test_measuring_is_exact(from_the_sketch_alone, dtype, accuracy, is_triangle):
+    f, matrix = from_the_sketch_alone, kernel(1500).astype(dtype)
+    source = open_matrix(np.tril(matrix) if is_triangle else matrix)
+    options = {"expected_error": 0.01} if is_triangle else {"hook": first_row}
+    found = in_job(lambda job: measure(source, f.tuples, f.rotations, job, **options))
     basis = np.eye(1500)
     for members, rotation in zip(f.tuples, f.rotations, strict=True):
         members = members[members >= 0]
         basis[members] = rotation[: len(members), : len(members)] @ basis[members]
     rotated, core = basis @ matrix @ basis.T, np.ix_(f.core_indices, f.core_indices)
-    np.testing.assert_allclose(found.diagonal, rotated.diagonal()[f.tuples[:, 0]], atol=1e-10)
-    np.testing.assert_allclose(found.block, rotated[core], atol=1e-10)
-    np.testing.assert_allclose(
-        np.concatenate([part["row"] for part in found.hooked]), basis[0] @ matrix, atol=1e-10
-    )
+    atol = accuracy * np.linalg.norm(matrix)
+    np.testing.assert_allclose(found.diagonal, rotated.diagonal()[f.tuples[:, 0]], atol=atol)
+    np.testing.assert_allclose(found.block, rotated[core], atol=atol)
+    if not is_triangle:
+        hooked = np.concatenate([part["row"] for part in found.hooked])
+        np.testing.assert_allclose(hooked, basis[0] @ matrix, atol=atol)
     np.fill_diagonal(rotated, 0)
     rotated[core] = 0
-    assert found.squared_error == pytest.approx(np.square(rotated).sum())
+    assert found.squared_error == pytest.approx(np.square(rotated).sum(), rel=100 * accuracy)

@@ -16,14 +16,16 @@ HALF = np.random.default_rng(0).standard_normal((SIZE, SIZE)).astype(np.float32)
 MATRIX = HALF + HALF.T
 
 
-def through_panels(data, symmetrize=None, panel_bytes=2**26):
+def through_panels(data, symmetrize=None, panel_bytes=2**26, top=0):
     def body(job):
         source = open_matrix(data).prepare(job)
         if symmetrize is not None:
             source = ensure_symmetric(source, job, symmetrize)
         panels = open_panels(source, job, panel_bytes)
-        room = np.empty(panels.size * panels.width, panels.dtype)
-        return np.hstack([panels.read(index, room).copy() for index in range(len(panels.bounds))])
+        parts = [np.empty((SIZE - top, stop - start), panels.dtype) for start, stop in panels.bounds]
+        for index, part in enumerate(parts):
+            panels.read(index, part, top)
+        return np.hstack(parts)
 
     return in_job(body)
 
@@ -39,6 +41,7 @@ def test_panels_make_up_the_matrix_and_decode_each_chunk_once(tmp_path, monkeypa
     )
     np.testing.assert_array_equal(through_panels(array, panel_bytes=panel_bytes), MATRIX)
     assert list(opened.values()) == [1] * array.nchunks
+    np.testing.assert_array_equal(through_panels(array, panel_bytes=panel_bytes, top=333), MATRIX[333:])
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import numpy as np
 
 from distmmf.kernels.apply.rotate import (
-    _apply_any_order,
-    _apply_quadruples,
+    apply_any_order,
+    apply_quadruples,
     read_only,
     rotation_scratch,
     tuple_size,
@@ -69,9 +69,9 @@ def _undo_levels(
         _add_products(pair, tuples, level, products)
         # Numba compiles only the side of this test that applies.
         if scratch is None:
-            _apply_quadruples(pair, tuples[level : level + 1], rotations[level : level + 1], True)
+            apply_quadruples(pair, tuples[level : level + 1], rotations[level : level + 1], True)
         else:
-            _apply_any_order(pair, tuples[level : level + 1], rotations[level : level + 1], True, scratch)
+            apply_any_order(pair, tuples[level : level + 1], rotations[level : level + 1], True, scratch)
 
 
 @inner_kernel

@@ -28,9 +28,9 @@ def _apply(x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, inverse: bo
     if order == 2:
         _apply_pairs(x, tuples, rotations, inverse)
     elif order <= 4:
-        _apply_quadruples(x, tuples, rotations, inverse)
+        apply_quadruples(x, tuples, rotations, inverse)
     else:
-        _apply_any_order(x, tuples, rotations, inverse, rotation_scratch(x, tuples))
+        apply_any_order(x, tuples, rotations, inverse, rotation_scratch(x, tuples))
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -73,9 +73,9 @@ def apply_levels(
     if order == 2:
         _apply_pairs(x, tuples, rotations, inverse)
     elif order <= 4:
-        _apply_quadruples(x, tuples, rotations, inverse)
+        apply_quadruples(x, tuples, rotations, inverse)
     else:
-        _apply_any_order(x, tuples, rotations, inverse, scratch)
+        apply_any_order(x, tuples, rotations, inverse, scratch)
 
 
 @strict_kernel
@@ -124,7 +124,7 @@ def four_coefficients(rotations: np.ndarray, start: int, stride: int, size: int)
 
 
 @strict_kernel
-def _apply_quadruples(x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, inverse: Any) -> None:
+def apply_quadruples(x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, inverse: Any) -> None:
     """All sixteen coefficients stay in registers. A shorter tuple has its last row computed again."""
     width, order, zero = x.shape[1], tuples.shape[1], zeros(x)
     down, across = (1, order) if inverse else (order, 1)
@@ -152,7 +152,7 @@ def _apply_quadruples(x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, 
 
 
 @strict_kernel
-def _apply_any_order(
+def apply_any_order(
     x: np.ndarray, tuples: np.ndarray, rotations: np.ndarray, inverse: Any, before: np.ndarray
 ) -> None:
     """Four rows by two sets of lanes at a time: eight independent sums hide the latency of a multiply-add."""

@@ -122,7 +122,8 @@ class _Insertion:
         """Measure levels. If their estimates were too hopeful, which is rare, give up the last ones and repeat."""
         least = max(source.shape[0] - self.largest_core, 0)
         while True:
-            exact = measure(source, levels.tuples, levels.rotations, self.job, exponent)
+            expected = levels.errors.sum() / (self.squared_norm or 1)
+            exact = measure(source, *levels[:2], self.job, exponent, expected_error=expected)
             if exact.squared_error <= allowed or len(levels.tuples) <= least:
                 return levels, exact
             shares = np.cumsum(shared_out(1.0, levels.errors))

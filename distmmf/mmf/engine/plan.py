@@ -85,9 +85,11 @@ def plan_matrix(source: Source, options: Options, memory: int) -> Plan:
         work = _Work(_halving(size, trunk), passes=1, tasks=1, held_size=size)
     else:
         work = _sketched_work(source, options, memory)
-    passes = work.passes
-    if options.refine:
-        passes += 1 if work.requests else 2 * STEPS_PER_SWEEP * options.refine + 4
+    passes, unread = work.passes, work.unread_share
+    if options.refine and work.requests:
+        passes, unread = passes + 1, 2 * unread
+    elif options.refine:
+        passes += 2 * STEPS_PER_SWEEP * options.refine + 4
     chunks = ceil(size / source.chunks[0]) * ceil(size / source.chunks[1])
     result_bytes = _level_bytes(size, options) + 16 * trunk**2
     in_one_piece = 8 * max(BLOCK_COPIES * options.block_size(size) ** 2, CORE_COPIES * trunk**2)
@@ -97,7 +99,9 @@ def plan_matrix(source: Source, options: Options, memory: int) -> Plan:
         stage_sizes=work.sizes,
         passes=passes,
         tasks_per_pass=work.tasks,
-        chunk_reads=passes * chunks if nonzeros is None and min(source.chunks) > 1 else None,
+        chunk_reads=round((passes - unread) * chunks)
+        if nonzeros is None and min(source.chunks) > 1
+        else None,
         task_bytes=max(in_one_piece, work.task_bytes),
         driver_bytes=3 * result_bytes + DRIVER_BYTES_PER_ROW * size + 8 * CORE_COPIES * work.held_size**2,
         scratch_bytes=work.scratch_bytes,
@@ -139,6 +143,8 @@ class _Work:
     task_bytes: int = 0
     scratch_bytes: int = 0
     requests: int | None = None
+    unread_share: float = 0.0
+    """The part of the matrix above the diagonal, which a measuring pass usually leaves out."""
 
 
 def _level_bytes(size: int, options: Options) -> int:
@@ -192,4 +198,5 @@ def _sketched_work(source: Source, options: Options, memory: int) -> _Work:
         task_bytes=max(strips.task_bytes, panel_task),
         scratch_bytes=size * item * (is_copied * size + WIDTH + max(2 * WIDTH, measured + WIDTH // 2)),
         requests=requests,
+        unread_share=sum(start * (stop - start) for start, stop in panels.bounds) / size**2,
     )

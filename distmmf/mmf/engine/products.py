@@ -24,10 +24,10 @@ LEAST_SIZE = 16384
 LINKED_SHARE = 0.9
 """Links are read off the leading directions of `Z` that hold this share of the matrix's squares."""
 LEAST_DIRECTIONS = 128
-MOMENT_ROWS = 2048
+PROJECTED_ROWS = 2048
 
 
-class Moments(NamedTuple):
+class Projections(NamedTuple):
     """`Zᵀ` times `Z`, `W` and the probe vectors."""
 
     inner: np.ndarray
@@ -45,24 +45,24 @@ def thin_factor(source: Source) -> Source | None:
     )
 
 
-def moments_of(factor: Source, job: Job, seed: int = 0) -> Moments:
+def projections_of(factor: Source, job: Job, seed: int = 0) -> Projections:
     # One tree of sums, whatever the cluster, as their rounding reaches the graph.
-    runs = StripPasses(job, factor, length=MOMENT_ROWS).spans
-    reduce = partial(job.runner.reduce, "Reading the factor", _moments, runs, add, factor, seed)
-    return job.checkpoint("moments", reduce, Moments)
+    runs = StripPasses(job, factor, length=PROJECTED_ROWS).spans
+    reduce = partial(job.runner.reduce, "Reading the factor", _project_rows, runs, add, factor, seed)
+    return job.checkpoint("projections", reduce, Projections)
 
 
 def sketch_product(
     factor: Source, dtype: np.dtype, job: Job, seed: int, sample: np.ndarray, folder: str
 ) -> tuple[list[slice], list[Arrays]]:
     """Write the sketch into a folder. Return its runs of rows, and what `sum_strip` would have found in each."""
-    moments, passes = moments_of(factor, job, seed), StripPasses(job, factor)
-    values, vectors = np.linalg.eigh(moments.inner)
-    squares = np.cumsum(np.square(values / _scale(moments)))
+    projections, passes = projections_of(factor, job, seed), StripPasses(job, factor)
+    values, vectors = np.linalg.eigh(projections.inner)
+    squares = np.cumsum(np.square(values / _scale(projections)))
     dropped = int(np.searchsorted(squares, (1 - LINKED_SHARE) * squares[-1]))
     leading = vectors[:, max(0, min(dropped, len(values) - LEAST_DIRECTIONS)) :]
     parts = passes.step(
-        "sketch", "Sketching", _sketch_rows, moments, leading, sample, dtype, job.scratch, folder
+        "sketch", "Sketching", _sketch_rows, projections, leading, sample, dtype, job.scratch, folder
     )
 
     rough = ScratchRows(job.scratch, f"{folder}/rough", passes.spans, leading.shape[1], np.dtype(np.float32))
@@ -71,26 +71,26 @@ def sketch_product(
     )
     links = {key: np.concatenate([part[key] for part in found]) for key in found[0]}
     with np.errstate(over="ignore"):  # The magnitude will call for scaling.
-        links["strengths"] = links["strengths"] * np.square(_scale(moments))
+        links["strengths"] = links["strengths"] * np.square(_scale(projections))
     sampled = np.concatenate([part["sampled"] for part in parts])
     for run, part in zip(passes.spans, parts, strict=True):
         part |= {"block": sampled @ part["sampled"].T} | {key: links[key][run] for key in links}
     return passes.spans, parts
 
 
-def _scale(moments: Moments) -> np.float64:
+def _scale(projections: Projections) -> np.float64:
     """The trace of the matrix, by which its rough entries are divided to fit float32."""
-    return np.float64(moments.inner.trace() or 1)
+    return np.float64(projections.inner.trace() or 1)
 
 
-def _moments(run: slice, factor: Source, seed: int) -> Moments:
+def _project_rows(run: slice, factor: Source, seed: int) -> Projections:
     rows, probes = Strip(factor, 0, run).read(), probe_vectors(factor.shape[0])[run]
-    return Moments(rows.T @ rows, (random_rows(seed, run).T @ rows).T, rows.T @ probes)
+    return Projections(rows.T @ rows, (random_rows(seed, run).T @ rows).T, rows.T @ probes)
 
 
 def _sketch_rows(
     strip: Strip,
-    moments: Moments,
+    projections: Projections,
     leading: np.ndarray,
     sample: np.ndarray,
     dtype: np.dtype,
@@ -99,13 +99,13 @@ def _sketch_rows(
 ) -> Arrays:
     rows = strip.read()
     with np.errstate(over="ignore", invalid="ignore"):  # The magnitude will call for scaling.
-        sketch, diagonal = rows @ moments.random, np.einsum("ij,ij->i", rows, rows)
+        sketch, diagonal = rows @ projections.random, np.einsum("ij,ij->i", rows, rows)
         write_rows(scratch, folder, strip.span, sketch.astype(dtype))
-        rough = rows @ leading / np.sqrt(_scale(moments))
+        rough = rows @ leading / np.sqrt(_scale(projections))
         write_rows(scratch, f"{folder}/rough", strip.span, rough.astype(np.float32))
         return {
-            "squares": np.einsum("ij,ij->i", rows @ moments.inner, rows).clip(0),
-            "products": rows @ moments.probes,
+            "squares": np.einsum("ij,ij->i", rows @ projections.inner, rows).clip(0),
+            "products": rows @ projections.probes,
             "diagonal": diagonal,
             "coordinates": coordinates_of(sketch[:, HELD_OUT]),
             "magnitude": diagonal.max(),

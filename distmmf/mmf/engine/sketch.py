@@ -6,7 +6,6 @@ and so has any combination of them: enough to find the levels without a second l
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -41,17 +40,6 @@ class Sketch:
 
     def to_array(self) -> np.ndarray:
         return self.values.read(slice(None), slice(None))
-
-    def arrays(self) -> Arrays:
-        """All but the values, for a store."""
-        return vars(self.survey) | {
-            "seed": np.array([self.seed % 2**64], np.uint64),
-            "exponent": np.array([self.exponent]),
-        }
-
-    @classmethod
-    def from_arrays(cls, values: Source, arrays: Mapping[str, np.ndarray]) -> Sketch:
-        return cls(values, Survey.joined([dict(arrays)]), int(arrays["seed"][0]), int(arrays["exponent"][0]))
 
 
 def sketch_matrix(source: Source, job: Job, seed: int, exponent: int = 0) -> Sketch:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from distmmf.jobs.job import Job
-from distmmf.kernels.apply.basis import level_links
 from distmmf.kernels.apply.rotate import rotation_scratch
-from distmmf.kernels.replay import SketchRows, Work, assign_slots, depth_first, load_row, replay_levels
-from distmmf.kernels.search.greedy import Levels, renumbered, search_branch
+from distmmf.kernels.apply.schedule import Schedule, depth_first
+from distmmf.kernels.replay import SketchRows, Work, load_row, replay_levels
+from distmmf.kernels.search.greedy import Levels, search_branch
 from distmmf.mmf.engine.estimates import branch_blocks, fit_block
 from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS, SEARCHED, WIDTH, random_rows
 from distmmf.mmf.engine.sketch import Sketch
@@ -29,10 +29,10 @@ def open_levels(f: Factorization, sketch: Sketch, job: Job, refit_steps: int) ->
         fine = slice(f.fine_levels)
         old = Levels(f.tuples[fine], f.rotations[fine], f.wavelet_diagonal[fine], f.level_errors[fine])
         levels = Levels.joined([*_first_levels(sketch, y, f.shape[0], f.order), old])
-        order = depth_first(level_links(levels.tuples, len(y), np.bool_(True))[0])
-        levels = levels.select(order)
-        trunk_y, trunk_w = np.hsplit(_replay(levels, sketch.seed, y, f), 2)
-        levels = levels.select(np.argsort(order))
+        schedule = depth_first(levels.tuples, len(y))
+        levels = levels.select(schedule.levels)
+        trunk_y, trunk_w = np.hsplit(_replay(levels, schedule, sketch.seed, y, f), 2)
+        levels = levels.select(np.argsort(schedule.levels))
         matrix = fit_block(trunk_y[:, SEARCHED], trunk_w[:, SEARCHED])
         return with_trunk(f, levels, matrix, sketch.survey.squares.sum(), sketch.exponent, refit_steps)
 
@@ -55,19 +55,20 @@ def _first_levels(sketch: Sketch, y: np.ndarray, old_size: int, order: int) -> l
     return found
 
 
-def _replay(levels: Levels, seed: int, y: np.ndarray, f: Factorization) -> np.ndarray:
+def _replay(levels: Levels, schedule: Schedule, seed: int, y: np.ndarray, f: Factorization) -> np.ndarray:
     """Refit the levels in place, and return the trunk's rows of `QY` and `QW` side by side."""
     size, order, random = len(y), f.order, random_rows(seed, slice(0, len(y)))
     rows = SketchRows(y, random.indices.reshape(size, -1), random.data.reshape(size, -1))
     slot_of, is_loaded = np.full(size, -1), np.zeros(size, bool)
-    pool = workspace((assign_slots(levels.tuples, slot_of, np.empty(size, np.int64)), 2 * WIDTH), y.dtype)
+    slot_of[schedule.arrivals[:, 1]] = schedule.arrivals[:, 2]
+    pool = workspace((schedule.slot_count, 2 * WIDTH), y.dtype)
     work = Work(
         workspace((order, SEARCH_COLUMNS), np.float64),
         np.zeros((4, order + 1, order)),
         np.empty((1, order, order), y.dtype),
         rotation_scratch(pool, levels.tuples),
     )
-    slots, is_changed = renumbered(levels.tuples, slot_of), np.arange(size) >= f.shape[0]
+    slots, is_changed = schedule.slots, np.arange(size) >= f.shape[0]
     replay_levels(
         rows,
         levels.tuples,
