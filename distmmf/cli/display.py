@@ -4,14 +4,14 @@ import logging
 import sys
 import time
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from distmmf.runtime import progress
 from distmmf.store import redact
 
-timings: Counter[str] = Counter()
+timings: defaultdict[str, float] = defaultdict(float)
 """Seconds by step, over all the jobs of this command."""
 
 
@@ -62,7 +62,7 @@ def showing(level: str) -> Iterator[None]:
                 yield advance
         finally:
             depth -= 1
-        timings[label] += time.perf_counter() - step_started  # type: ignore[assignment]
+        timings[label] += time.perf_counter() - step_started
 
     timings.clear()
     progress.log.addHandler(handler)

@@ -1,6 +1,9 @@
 """Signals and failures, turned into one line and an exit code."""
 
+import atexit
 import errno
+import gc
+import multiprocessing
 import os
 import signal
 import socket
@@ -69,8 +72,6 @@ def _stop_on_signals() -> None:
 
 
 def _exit_stopped(number: int) -> None:
-    import multiprocessing
-
     for worker in multiprocessing.active_children():
         worker.kill()
     os.write(2, f"Stopped by {signal.Signals(number).name}. The same command resumes the job.\n".encode())
@@ -99,6 +100,8 @@ def _explain(error: Exception) -> tuple[int, str]:
 def run_to_exit(command: click.Command) -> None:
     """Run a click command as the whole of this process."""
     _stop_on_signals()
+    # Collecting the libraries' objects at the exit would add a fifth of a second to every command.
+    atexit.register(gc.freeze)
     try:
         sys.exit(command.main(prog_name="distmmf", standalone_mode=False))
     except _Stopped as stopped:

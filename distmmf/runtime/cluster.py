@@ -26,6 +26,8 @@ _LOCAL_SETTINGS = {
 }
 # Ctrl-C reaches the whole process group, but the driver stops its workers itself.
 _IGNORE_INTERRUPT = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+# The driver waits for each worker's last collection of garbage, which would take half a second.
+_EXIT_QUICKLY = "import atexit, gc; atexit.register(gc.freeze)"
 
 
 @contextmanager
@@ -47,7 +49,7 @@ def local_cluster(workers: int | None = None, memory_limit: str | int | None = N
             protocol="tls://" if security.require_encryption else "tcp://",
             security=security,
             dashboard_address="127.0.0.1:0",
-            preload=[_IGNORE_INTERRUPT],
+            preload=[_IGNORE_INTERRUPT, _EXIT_QUICKLY],
             silence_logs=_dask_log_level(),
         ) as cluster,
         Client(cluster, set_as_default=False) as client,

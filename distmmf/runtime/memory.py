@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import psutil
+
 from distmmf.errors import InputError, TooLargeError
 
 USABLE_SHARE = 0.8
@@ -81,8 +83,6 @@ def default_workers() -> int:
 @cache
 def machine_memory() -> int:
     """Physical memory, or less if SLURM or a container allows less."""
-    import psutil
-
     return min(
         [psutil.virtual_memory().total, *_cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))]
     )
