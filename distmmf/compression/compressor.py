@@ -15,7 +15,7 @@ from distmmf.compression.error import DenseGauge, products
 from distmmf.compression.fitting import Fit, fit
 from distmmf.compression.forecast import Design, Sample
 from distmmf.compression.goal import Goal, rounded_up, step_range
-from distmmf.compression.plan import BYTES_PER_CANDIDATE, BYTES_PER_COUPLING, driver_memory
+from distmmf.compression.plan import BYTES_PER_CANDIDATE, BYTES_PER_COUPLING, memory_for_result
 from distmmf.compression.rounding import Unrounded
 from distmmf.compression.separation import Remainder, diagonal_of, hidden_count, plus_low_rank, separated
 from distmmf.errors import TooLargeError
@@ -49,7 +49,7 @@ class Compressor:
     def __init__(self, intake: Intake, goal: Goal, norm: float, seed: int, job: Job) -> None:
         self.intake, self.goal, self.norm, self.seed, self.job = intake, goal, norm, seed, job
         self.matrix, self.size = scaled(intake.source, intake.exponent), intake.source.shape[0]
-        self.memory = driver_memory(job.runner.memory, job.runner.slots)
+        self.memory = memory_for_result(job.runner.memory, job.runner.slots)
         self.gauge = DenseGauge(self.matrix, intake.sketch, norm, job)
         self.ran_out_of_memory = False
 

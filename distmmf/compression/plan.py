@@ -37,7 +37,7 @@ def memory_for(size: int, rank: int, couplings: float) -> float:
     return size * (BYTES_PER_ROW + BYTES_PER_FACTOR_ENTRY * rank) + BYTES_PER_COUPLING * couplings
 
 
-def driver_memory(task_bytes: int, slots: int) -> int:
+def memory_for_result(task_bytes: int, slots: int) -> int:
     """The result is put together on the driver, which may use as much as all tasks, up to half its machine."""
     return min(task_bytes * slots, machine_memory() // 2)
 

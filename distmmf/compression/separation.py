@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from distmmf.compression.forecast import Sample
-from distmmf.kernels.compression.couplings import add_block_product, add_row_products
+from distmmf.kernels.compression.couplings import add_block_product, add_low_rank_entries
 from distmmf.linalg.low_rank import LowRank
 
 HIDDEN_IN_A_ROW, HIDDEN_SHARE, BYTES_PER_HIDDEN = 128, 1 / 64, 200
@@ -110,5 +110,5 @@ def diagonal_of(low_rank: LowRank) -> np.ndarray:
 def plus_low_rank(sparse: csr_array, low_rank: LowRank) -> csr_array:
     """The sum, at the sparse matrix's entries only."""
     data, vectors = sparse.data.copy(), np.ascontiguousarray(low_rank.vectors, np.float64)
-    add_row_products(sparse.indptr, sparse.indices, data, vectors * low_rank.values, vectors)
+    add_low_rank_entries(sparse.indptr, sparse.indices, data, vectors * low_rank.values, vectors)
     return csr_array((data, sparse.indices, sparse.indptr), sparse.shape)

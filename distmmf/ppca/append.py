@@ -19,7 +19,7 @@ from distmmf.ppca.held.tails import has_tail
 from distmmf.ppca.model import Model
 from distmmf.ppca.plan import require_root_memory
 from distmmf.ppca.request import NAMES, FitRequest
-from distmmf.ppca.solvers.counts import solve
+from distmmf.ppca.solvers.counts import find_solution
 from distmmf.ppca.solvers.methods import Solver
 from distmmf.ppca.solvers.survey import survey_rows
 from distmmf.ppca.stored import from_contents, to_contents
@@ -94,7 +94,7 @@ def solve_summary(request: FitRequest, seen: Summary, features: Features, ledger
         )
     request = request.for_features(features)
     solver = Solver(request, feature_weights(request.weights, features), seen, _no_table)
-    return Model(request, solve(solver), features, seen, ledger)
+    return Model(request, find_solution(solver), features, seen, ledger)
 
 
 def _append(

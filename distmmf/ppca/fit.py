@@ -13,7 +13,7 @@ from distmmf.ppca.held.tails import take_tail
 from distmmf.ppca.model import Model
 from distmmf.ppca.plan import plan_table
 from distmmf.ppca.request import FitRequest
-from distmmf.ppca.solvers.counts import solve
+from distmmf.ppca.solvers.counts import find_solution
 from distmmf.ppca.solvers.methods import Solver, require_enough
 from distmmf.ppca.stored import from_contents, to_contents
 from distmmf.ppca.summary import Summary
@@ -43,7 +43,7 @@ def fit_in_job(
     features, is_recorded = Features.of(source), will_grow or source.shape[0] <= MOST_ROWS_UNASKED
     weights = feature_weights(request.weights, features)
     solver = Solver.survey(job, prepared, request, weights, will_grow, is_recorded)
-    solution, seen, ledger = solve(solver), solver.seen, Ledger()
+    solution, seen, ledger = find_solution(solver), solver.seen, Ledger()
     if is_recorded:
         ledger = record(job, source, prepared, ledger, seen, seen.digests)
     root = np.empty((0, 0)) if seen.has_gaps else seen.root

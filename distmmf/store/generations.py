@@ -39,7 +39,7 @@ class Pointer:
     """The checksum of each of its files."""
 
 
-def digest(value: Any) -> str:
+def json_checksum(value: Any) -> str:
     """A checksum of JSON that does not depend on its layout."""
     return xxh3_128_hexdigest(to_json(value, sort_keys=True).encode())
 
@@ -72,7 +72,7 @@ def _verified_attributes(text: bytes) -> dict[str, Any]:
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         root = json.loads(text)
         fields = root["attributes"]
-        if fields.pop("checksum") == digest(fields) and group_metadata(fields).items() <= root.items():
+        if fields.pop("checksum") == json_checksum(fields) and group_metadata(fields).items() <= root.items():
             return fields
     return {}
 
@@ -179,7 +179,7 @@ class ResultStore(Output):
                 self.folder.remove(name)
             raise
         fields = asdict(Pointer(FORMAT_VERSION, name, self.version, job, checksums))
-        root = group_metadata(fields | {"checksum": digest(fields)})
+        root = group_metadata(fields | {"checksum": json_checksum(fields)})
         self.folder.write(METADATA, [to_json(root, indent=1).encode()], durable=True)
         # The previous generation stays for its readers. If this job took the lock from another, nothing is deleted:
         # that job may only be frozen, and may yet point to a generation of its own.

@@ -18,36 +18,10 @@ from distmmf.store.secrets import redact
 WORK = ".distmmf"
 """The folder inside a store for the lock, the checkpoints and the draft."""
 FILE_ENDINGS = {
-    *(
-        ".csv",
-        ".tsv",
-        ".txt",
-        ".json",
-        ".parquet",
-        ".pq",
-        ".feather",
-        ".arrow",
-        ".xlsx",
-        ".mtx",
-        ".npy",
-        ".npz",
-    ),
-    *(
-        ".nc",
-        ".nc4",
-        ".cdf",
-        ".netcdf",
-        ".h5",
-        ".hdf5",
-        ".h5ad",
-        ".mat",
-        ".pkl",
-        ".pickle",
-        ".joblib",
-        ".rds",
-    ),
-    *(".png", ".svg", ".pdf", ".html", ".zip", ".tar", ".gz", ".bz2", ".xz", ".zst"),
-}
+    ".csv", ".tsv", ".txt", ".json", ".parquet", ".pq", ".feather", ".arrow", ".xlsx", ".mtx", ".npy", ".npz",
+    ".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".h5ad", ".mat", ".pkl", ".pickle", ".joblib", ".rds",
+    ".png", ".svg", ".pdf", ".html", ".zip", ".tar", ".gz", ".bz2", ".xz", ".zst",
+}  # fmt: skip
 """A name with one of these promises a file of that format, so it never names a Zarr store."""
 
 

@@ -8,7 +8,7 @@ from xxhash import xxh3_128_hexdigest
 
 from distmmf.errors import DamagedStoreError, InputError
 from distmmf.store import Contents, read_store, redact, write_store
-from distmmf.store.generations import digest
+from distmmf.store.generations import json_checksum
 
 ARRAYS = {
     "matrix": (("row", "column"), np.arange(6.0).reshape(2, 3)),
@@ -34,7 +34,7 @@ def forge(store, change):
     root = json.loads((store / "zarr.json").read_text())
     del root["attributes"]["checksum"]
     change(root["attributes"])
-    root["attributes"]["checksum"] = digest(root["attributes"])
+    root["attributes"]["checksum"] = json_checksum(root["attributes"])
     (store / "zarr.json").write_text(json.dumps(root))
 
 

@@ -90,7 +90,7 @@ def add_block_product(
 
 
 @kernel
-def add_row_products(
+def add_low_rank_entries(
     starts: np.ndarray, columns: np.ndarray, values: np.ndarray, left: np.ndarray, right: np.ndarray
 ) -> None:
     """Add to each entry `(i, j)` of the triangle the product of `left[i]` and `right[j]`."""

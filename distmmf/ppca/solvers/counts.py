@@ -16,7 +16,7 @@ from distmmf.runtime.native import single_threaded_blas
 
 log = logging.getLogger("distmmf")
 
-Fit = Callable[[int], ModelSolution]
+FitWith = Callable[[int], ModelSolution]
 
 _FIRST_COUNT = 4
 _ALWAYS_SEARCHED = 16
@@ -28,7 +28,7 @@ _MISSES_TO_STOP = 3
 
 # Between passes the matrices are small, and the thread pools of NumPy and SciPy only hinder each other.
 @single_threaded_blas()
-def solve(solver: Solver) -> ModelSolution:
+def find_solution(solver: Solver) -> ModelSolution:
     """The solution that the request asks for."""
     wanted, exact = solver.request.n_components, solver.exact
 
@@ -60,7 +60,7 @@ def solve(solver: Solver) -> ModelSolution:
     return solver.scored(solution)
 
 
-def _by_share(solver: Solver, fit: Fit, wanted: float) -> int:
+def _by_share(solver: Solver, fit: FitWith, wanted: float) -> int:
     def is_enough(count: int) -> bool:
         solution = fit(count)
         lacking = (wanted - solution.explained_share) * solution.total_variance
@@ -72,7 +72,7 @@ def _by_share(solver: Solver, fit: Fit, wanted: float) -> int:
     return count if fit(count).explained_share >= wanted else max(fit(count).supported, 1)
 
 
-def _by_schwarz(solver: Solver, fit: Fit) -> int:
+def _by_schwarz(solver: Solver, fit: FitWith) -> int:
     outcome: Callable[[int], Outcome] = cache(lambda count: fit(count).outcome)
 
     def is_enough(count: int) -> bool:
@@ -84,7 +84,7 @@ def _by_schwarz(solver: Solver, fit: Fit) -> int:
     return _first_that(is_enough, solver.most)
 
 
-def _by_bound(solver: Solver, fit: Fit) -> int:
+def _by_bound(solver: Solver, fit: FitWith) -> int:
     """Offer more components until some vanish. Then drop those that do not pay for their share of the prior."""
     most = _most_searched(solver)
     count = min(_FIRST_COUNT, most)

@@ -18,10 +18,10 @@ from distmmf.ppca.model import ModelSolution, Outcome, select_active
 from distmmf.ppca.plan import eigensolver_within, plan_table, require_gap_memory
 from distmmf.ppca.pooling import pooled_deviations
 from distmmf.ppca.request import VARIATIONAL, FitRequest
-from distmmf.ppca.solvers import products
 from distmmf.ppca.solvers.ascent import Ascent
 from distmmf.ppca.solvers.factors import fit_factors
 from distmmf.ppca.solvers.patterns import Patterns, find_patterns, merge_patterns
+from distmmf.ppca.solvers.products import CovarianceProduct, multiply_covariance
 from distmmf.ppca.solvers.spectrum import Spectrum
 from distmmf.ppca.solvers.survey import survey_rows
 from distmmf.ppca.solvers.variational import Expectations, Problem, expect
@@ -181,7 +181,7 @@ class Solver:
         def advance(space: Subspace) -> Subspace:
             shared = (self.active, self.summary.mean, space.trial * factors, self.seen.has_gaps)
             product = rows.reduce(
-                "product", "Multiplying", products.Product, _multiply, add, *shared, takes_sparse=True
+                "product", "Multiplying", CovarianceProduct, _multiply, add, *shared, takes_sparse=True
             )
             space = solver.advance(space, product.values * (factors / self.samples))
             log.info("Lanczos pass %d: relative residual %.2g", space.passes, space.residual)
@@ -273,5 +273,5 @@ def _score(block: np.ndarray, _: object, active: np.ndarray, model: Gaussian) ->
 
 def _multiply(
     block: np.ndarray, _: object, active: np.ndarray, mean: np.ndarray, vectors: np.ndarray, has_gaps: bool
-) -> products.Product:
-    return products.multiply(select_active(block, active), mean, vectors, has_gaps)
+) -> CovarianceProduct:
+    return multiply_covariance(select_active(block, active), mean, vectors, has_gaps)

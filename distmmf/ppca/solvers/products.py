@@ -9,15 +9,17 @@ from distmmf.sources.protocol import spans
 _TILE = (128, 512)
 
 
-class Product(NamedTuple):
+class CovarianceProduct(NamedTuple):
     values: np.ndarray
 
 
-def multiply(rows: np.ndarray, mean: np.ndarray, vectors: np.ndarray, has_gaps: bool) -> Product:
+def multiply_covariance(
+    rows: np.ndarray, mean: np.ndarray, vectors: np.ndarray, has_gaps: bool
+) -> CovarianceProduct:
     """`V YᵀY` for the centred rows `Y`, with zeros in their gaps. Sparse rows are never centred."""
     if not isinstance(rows, np.ndarray):
         along = rows @ vectors.T - vectors @ mean
-        return Product((rows.T @ along).T - np.outer(along.sum(axis=0), mean))
+        return CovarianceProduct((rows.T @ along).T - np.outer(along.sum(axis=0), mean))
     product, work = np.zeros_like(vectors), np.empty(_TILE)
 
     def centred(band: slice, columns: slice) -> np.ndarray:
@@ -34,4 +36,4 @@ def multiply(rows: np.ndarray, mean: np.ndarray, vectors: np.ndarray, has_gaps: 
         along = sum(vectors[:, columns] @ centred(band, columns).T for columns in parts)
         for columns in parts:
             product[:, columns] += along @ centred(band, columns)
-    return Product(product)
+    return CovarianceProduct(product)
