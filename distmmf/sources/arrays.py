@@ -1,8 +1,7 @@
-"""Dense arrays of any number of dimensions, seen as tables."""
+"""Arrays of NumPy and Dask, of any number of dimensions, seen as tables."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
@@ -12,14 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.runtime import workspace
 from distmmf.sources.protocol import Source, digest, working_dtype
 from distmmf.sources.staging import SENT_BYTES, Block, ScratchCopy, block_shape, copy_to_scratch
 
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
-
-Box = tuple[slice, ...]
 
 IN_MEMORY_BYTES = 2**26
 """Input up to this size is simply loaded."""
@@ -58,45 +54,6 @@ class ArraySource(Source):
         if job.runner.in_process or self.array.nbytes <= SENT_BYTES:
             return self
         return copy_to_scratch(self, job, on_driver=True)
-
-
-class GridSource(Source):
-    """A stored array, seen as a table: one dimension gives the rows, and the others, flattened, the columns."""
-
-    def __init__(
-        self, name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: np.dtype, sample_axis: int
-    ) -> None:
-        self.name, self.shape = name, table_shape(shape, sample_axis, name)
-        self.dtype, self.stored_dtype = working_dtype(dtype, name), dtype
-        self.grid_shape, self._sample_axis = shape, sample_axis
-        self._outer_axis = 1 if sample_axis == 0 else 0
-        self._inner_size = self.shape[1] // shape[self._outer_axis]
-        self.chunks = (
-            min(chunks[sample_axis], self.shape[0]),
-            min(chunks[self._outer_axis] * self._inner_size, self.shape[1]),
-        )
-
-    @abstractmethod
-    def _fill(self, box: Box, out: np.ndarray) -> None:
-        """Read a box of the stored array into a C-contiguous array of its shape."""
-
-    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
-        rows, columns, out = self._block(rows, columns, out)
-        if not out.size:
-            return out
-        inner = self._inner_size
-        box = [slice(0, size) for size in self.grid_shape]
-        box[self._sample_axis] = rows
-        box[self._outer_axis] = slice(columns.start // inner, -(-columns.stop // inner))
-        shape = tuple(span.stop - span.start for span in box)
-        if self._sample_axis == 0 and prod(shape) == out.size:
-            self._fill(tuple(box), out.reshape(shape))
-        else:
-            values = workspace(shape, self.dtype)
-            self._fill(tuple(box), values)
-            flat = np.moveaxis(values, self._sample_axis, 0).reshape(len(out), -1)
-            out[...] = flat[:, columns.start % inner :][:, : out.shape[1]]
-        return out
 
 
 class DaskSource(Source):

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distmmf.runtime import workspace
-from distmmf.sources.arrays import IN_MEMORY_BYTES, ArraySource, Box, GridSource
-from distmmf.sources.protocol import Marks, Source, digest, spans
+from distmmf.sources.arrays import IN_MEMORY_BYTES, ArraySource, table_shape
+from distmmf.sources.protocol import Marks, Source, digest, spans, working_dtype
 from distmmf.sources.staging import BLOCK_BYTES, copy_to_scratch
 from distmmf.sources.views import ColumnsTaken, Transposed
 
 if TYPE_CHECKING:
     from distmmf.jobs.job import Job
+
+Box = tuple[slice, ...]
 
 
 class BoxReader(ABC):
@@ -68,16 +70,39 @@ class OpenArray(BoxReader):
         out[...] = self.array[box]
 
 
-class BoxSource(GridSource):
-    """A stored array as a table. The workers read it where it lies if they can, and else a copy in scratch."""
+class BoxSource(Source):
+    """A stored array as a table: one dimension gives the rows, and the others, flattened, the columns.
+
+    The workers read it where it lies if they can, and else a copy in scratch.
+    """
 
     def __init__(self, reader: BoxReader, sample_axis: int = 0) -> None:
-        super().__init__(reader.name, reader.shape, reader.chunks, reader.dtype, sample_axis)
-        self.reader, self.origin = reader, reader.origin
+        self.name, self.shape = reader.name, table_shape(reader.shape, sample_axis, reader.name)
+        self.dtype, self.stored_dtype = working_dtype(reader.dtype, reader.name), reader.dtype
+        self.reader, self.origin, self.grid_shape = reader, reader.origin, reader.shape
         self.reads_part_of_a_chunk = reader.reads_part_of_a_chunk
+        self._sample_axis, self._outer_axis = sample_axis, 1 if sample_axis == 0 else 0
+        self._inner_size = self.shape[1] // reader.shape[self._outer_axis]
+        width = reader.chunks[self._outer_axis] * self._inner_size
+        self.chunks = min(reader.chunks[sample_axis], self.shape[0]), min(width, self.shape[1])
 
-    def _fill(self, box: Box, out: np.ndarray) -> None:
-        self.reader.fill(box, out)
+    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
+        rows, columns, out = self._block(rows, columns, out)
+        if not out.size:
+            return out
+        inner = self._inner_size
+        box = [slice(0, size) for size in self.grid_shape]
+        box[self._sample_axis] = rows
+        box[self._outer_axis] = slice(columns.start // inner, -(-columns.stop // inner))
+        shape = tuple(span.stop - span.start for span in box)
+        if self._sample_axis == 0 and prod(shape) == out.size:
+            self.reader.fill(tuple(box), out.reshape(shape))
+        else:
+            values = workspace(shape, self.dtype)
+            self.reader.fill(tuple(box), values)
+            flat = np.moveaxis(values, self._sample_axis, 0).reshape(len(out), -1)
+            out[...] = flat[:, columns.start % inner :][:, : out.shape[1]]
+        return out
 
     def fingerprint(self) -> str:
         return digest(self._sample_axis, self.reader.fingerprint())
@@ -89,6 +114,11 @@ class BoxSource(GridSource):
         if job.runner.in_process or self.reader.is_portable:
             return self
         return copy_to_scratch(self, job, on_driver=True)
+
+
+def chunk_grid(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
+    """How many chunks lie along each axis."""
+    return tuple(-(-size // step) for size, step in zip(shape, chunk, strict=True))
 
 
 def as_source(reader: BoxReader, sample_axis: int = 0) -> Source:

@@ -20,11 +20,12 @@ from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers import cf
 from distmmf.sources.readers.coordinates import Coordinate, labelled
-from distmmf.sources.readers.datasets import ANNDATA_FRAMES, choose_variable, open_variable, read_dataset
+from distmmf.sources.readers.datasets import open_variable, read_dataset
 from distmmf.sources.readers.frames import from_frame
-from distmmf.sources.readers.hdf5 import Hdf5Node
-from distmmf.sources.readers.hdf5_files import read_hdf5_group
+from distmmf.sources.readers.hdf5 import Hdf5Node, read_hdf5_group
 from distmmf.sources.readers.netcdf_objects import NetcdfNode
+from distmmf.sources.readers.nodes import choose_variable
+from distmmf.sources.readers.single_cells import ANNDATA_FRAMES
 from distmmf.sources.readers.zarr_files import files_of
 from distmmf.sources.readers.zarr_groups import ZarrNode
 from distmmf.sources.sparse import SparseSource
@@ -151,7 +152,7 @@ def _from_netcdf4(data: Any, role: Role, options: ReadOptions) -> Source:
 def _from_anndata(data: Any, role: Role, options: ReadOptions) -> Source:
     """`variable` is spelled as in a file: "X", "raw/X", "layers/counts" or "obsp/connectivities"."""
     members = {"X": data.X, "raw/X": None if data.raw is None else data.raw.X}
-    for slot in ("layers", *ANNDATA_FRAMES):
+    for slot in ANNDATA_FRAMES.keys() - {"X"}:
         members |= {f"{slot}/{key}": value for key, value in getattr(data, slot).items() if key is not None}
     shapes = {key: value.shape for key, value in members.items() if value is not None}
     key = choose_variable(
@@ -161,7 +162,7 @@ def _from_anndata(data: Any, role: Role, options: ReadOptions) -> Source:
     values = getattr(members[key], "group", members[key])
     source = open_object(values, "any", ReadOptions(allow_absent=options.allow_absent))
     names = {"obs": data.obs_names, "var": (data.raw if key == "raw/X" else data).var_names}
-    rows, columns = ANNDATA_FRAMES.get(key.partition("/")[0], ("obs", "var"))
+    rows, columns = ANNDATA_FRAMES[key.removeprefix("raw/").partition("/")[0]]
     return source.replace(
         name=f"{key!r} in the AnnData object",
         row_labels=as_labels(names[rows]),

@@ -5,6 +5,7 @@ import pickle
 import sys
 from types import SimpleNamespace
 
+import cooler
 import h5py
 import nibabel
 import numpy as np
@@ -101,29 +102,24 @@ CONTACTS += np.triu(CONTACTS, 1).T
 WEIGHTS = np.r_[np.nan, RNG.random(29)]
 
 
-def write_cooler(group, matrix=CONTACTS, mode="symmetric-upper"):
-    pixels = sp.csr_array(np.triu(matrix) if mode == "symmetric-upper" else matrix)
-    starts = 10 * np.r_[0:20, 0:10]
-    group.attrs["storage-mode"] = mode
-    group.update(
-        {
-            "chroms/name": np.bytes_(["chr1", "chrX"]),
-            "bins/chrom": np.repeat([0, 1], [20, 10]),
-            "bins/start": starts,
-            "bins/end": starts + 10,
-            "bins/weight": WEIGHTS,
-            "pixels/bin1_id": pixels.tocoo().row,
-            "pixels/bin2_id": pixels.indices,
-            "pixels/count": pixels.data,
-            "indexes/bin1_offset": pixels.indptr,
-        }
+def write_cooler(uri, matrix=CONTACTS, is_symmetric=True):
+    pixels, starts = sp.coo_array(np.triu(matrix) if is_symmetric else matrix), 10 * np.r_[0:20, 0:10]
+    bins = {
+        "chrom": np.repeat(["chr1", "chrX"], [20, 10]),
+        "start": starts,
+        "end": starts + 10,
+        "weight": WEIGHTS,
+    }
+    pairs = pd.DataFrame({"bin1_id": pixels.row, "bin2_id": pixels.col, "count": pixels.data})
+    cooler.create_cooler(
+        str(uri), pd.DataFrame(bins), pairs, mode="a", symmetric_upper=is_symmetric, triucheck=False
     )
 
 
 def test_hi_c_resolutions_chromosomes_and_balancing(tmp_path):
-    with h5py.File(path := tmp_path / "a.mcool", "w") as file:
-        write_cooler(file.create_group("resolutions/10"))
-        write_cooler(file.create_group("resolutions/5"), np.tril(CONTACTS), "square")
+    path = tmp_path / "a.mcool"
+    write_cooler(f"{path}::resolutions/10")
+    write_cooler(f"{path}::resolutions/5", np.tril(CONTACTS), is_symmetric=False)
     with pytest.raises(InputError, match=r"--variable .* among 5, 10"):
         open_matrix(path)
     np.testing.assert_array_equal(whole(open_matrix(f"{path}::/resolutions/10")), CONTACTS)
@@ -133,16 +129,19 @@ def test_hi_c_resolutions_chromosomes_and_balancing(tmp_path):
     one = open_matrix(path, variable="10/chrX/balanced")
     np.testing.assert_allclose(whole(one), balanced[20:, 20:])
     assert one.row_labels[1] == "chrX:10-20"
+    np.testing.assert_array_equal(whole(open_matrix(path, variable="10/chr1:30-90")), CONTACTS[3:9, 3:9])
     with pytest.raises(InputError, match="chromosomes are chr1, chrX"):
         open_matrix(path, variable="10/X")
+    with h5py.File(path, "a") as file:
+        del file["resolutions/10/bins"], file["resolutions/10/chroms"], file["resolutions/10/indexes"]
+    np.testing.assert_array_equal(whole(open_matrix(path, variable="10")), CONTACTS)
 
 
 def test_the_workers_mirror_large_contacts(tmp_path, monkeypatch, client):
     monkeypatch.setattr("distmmf.sources.readers.hic.IN_MEMORY_BYTES", 0)
     monkeypatch.setattr("distmmf.sources.sparse._PIECE_ENTRIES", 40)
     monkeypatch.setattr("distmmf.sources.sparse._PIECES_IN_A_STRIP", 4)
-    with h5py.File(path := tmp_path / "a.cool", "w") as file:
-        write_cooler(file)
+    write_cooler(path := tmp_path / "a.cool")
     source = open_matrix(path)
     assert not hasattr(source, "matrix")
     np.testing.assert_array_equal(source.read(slice(11, 23), slice(None)), CONTACTS[11:23])

@@ -1,5 +1,6 @@
 import pickle
 
+import bed_reader
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,16 +13,11 @@ RNG = np.random.default_rng(0)
 
 
 def write_bed(path, counts, families="F"):
-    """PLINK's codes: 00 is two copies of the first allele, 01 unknown, 10 one copy and 11 none, lowest bits first."""
-    bits = {2: "00", 1: "10", 0: "11"}
-    with path.open("wb") as file:
-        file.write(bytes([0b01101100, 0b00011011, 1]))
-        for variant in counts.T:
-            codes = [bits.get(count, "01") for count in variant]
-            file.write(bytes(int("".join(codes[i : i + 4][::-1]), 2) for i in range(0, len(codes), 4)))
-    path.with_suffix(".fam").write_text("".join(f"{families} s{i} 0 0 0 -9\n" for i in range(len(counts))))
-    names = [".", *(f"rs{j}" for j in range(1, counts.shape[1]))]
-    path.with_suffix(".bim").write_text("".join(f"7\t{n}\t0\t{10 + j}\tA\tG\n" for j, n in enumerate(names)))
+    samples, variants = counts.shape
+    names = {"fid": [families] * samples, "iid": [f"s{i}" for i in range(samples)]}
+    names |= {"sid": [".", *(f"rs{j}" for j in range(1, variants))], "bp_position": 10 + np.arange(variants)}
+    names |= {"chromosome": ["7"] * variants, "allele_1": ["A"] * variants, "allele_2": ["G"] * variants}
+    bed_reader.to_bed(path, counts, names)
 
 
 def write_relationships(path, matrix, shape="triangle"):
@@ -65,6 +61,19 @@ def test_relationships_of_every_shape(tmp_path, shape, dtype):
     source = open_matrix(tmp_path / "a.rel.bin")
     assert source.dtype == dtype
     assert_any_block_equals(source, matrix)
+
+
+def test_other_binary_matrices_of_plink_are_read_or_explained(tmp_path):
+    write_relationships(tmp_path / "a.king.bin", matrix := symmetric(9, "f4"), "square")
+    np.testing.assert_array_equal(whole(open_matrix(tmp_path / "a.king.bin")), matrix)
+    for name, advice in [
+        ("a.king.bin", "as a square"),
+        ("a.grm.N.bin", "give the .grm.bin"),
+        ("a.grm.bin.1", "cat"),
+    ]:
+        matrix[np.tril_indices(9, -1)].tofile(tmp_path / name)
+        with pytest.raises(InputError, match=advice):
+            open_matrix(tmp_path / name)
 
 
 def test_narrow_blocks_of_long_rows(tmp_path):

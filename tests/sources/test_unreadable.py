@@ -235,6 +235,11 @@ def test_the_parts_of_an_hdf5_file_are_watched(tmp_path, write, expected):
         open_table(top)
 
 
+def test_netcdf_under_a_filter_that_h5py_lacks(tmp_path):
+    xr.DataArray(TABLE, name="v").to_netcdf(tmp_path / "a.nc", encoding={"v": {"compression": "zstd"}})
+    np.testing.assert_array_equal(whole(open_table(tmp_path / "a.nc")), TABLE)
+
+
 def test_a_virtual_dataset_must_be_covered_by_its_parts(tmp_path):
     write_halves(tmp_path, TABLE)
     write_virtual(top := tmp_path / "top.h5", halves=[0])

@@ -16,8 +16,9 @@ from distmmf.sources.boxes import BoxReader, OpenArray
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.claims import check_claim, read_exactly, require_room
-from distmmf.sources.readers.datasets import Node, read_dataset
+from distmmf.sources.readers.datasets import read_dataset
 from distmmf.sources.readers.input_file import InputFile
+from distmmf.sources.readers.nodes import Node
 from distmmf.sources.readers.raw import RawArray
 
 T = TypeVar("T")

@@ -13,6 +13,7 @@ from distmmf.runtime.memory import machine_memory
 from distmmf.sources.arrays import IN_MEMORY_BYTES, table_shape
 from distmmf.sources.boxes import BoxReader
 from distmmf.sources.protocol import Source, clip, digest, working_dtype
+from distmmf.sources.readers.nodes import Node, member
 from distmmf.sources.readers.zarr_array import ZarrArray
 from distmmf.sources.sparse import SparseRows, SparseSource, canonical, transposed
 
@@ -21,13 +22,18 @@ if TYPE_CHECKING:
 
 
 def open_compressed(
-    parts: Sequence[BoxReader], shape: tuple[int, ...], by_columns: bool, name: str, sample_axis: int = 0
+    group: Node,
+    shape: tuple[int, ...],
+    name: str,
+    by_columns: bool = False,
+    sample_axis: int = 0,
+    keys: Sequence[str] = ("data", "indices", "indptr"),
 ) -> Source:
     """The workers read a large matrix that is stored by samples, in ranges of rows. Any other is loaded."""
     rows, columns = table_shape(shape, 0, name)
-    stored = StoredRows(parts, (columns, rows) if by_columns else (rows, columns), name)
+    stored = StoredRows(group, keys, (columns, rows) if by_columns else (rows, columns), name)
     needs_transposing = by_columns != bool(sample_axis)
-    if not needs_transposing and stored.nbytes > IN_MEMORY_BYTES and all(part.is_portable for part in parts):
+    if not needs_transposing and stored.nbytes > IN_MEMORY_BYTES and stored.is_portable:
         return stored
     require_memory(40 * stored.nnz, machine_memory(), f"reading {name}", "store it as CSR in Zarr or HDF5")
     source = SparseSource(stored.read_sparse(slice(None)), name).replace(dtype=stored.dtype)
@@ -37,8 +43,11 @@ def open_compressed(
 class StoredRows(SparseRows):
     """A CSR matrix whose arrays stay in their file or store."""
 
-    def __init__(self, parts: Sequence[BoxReader], shape: tuple[int, int], name: str) -> None:
+    def __init__(self, group: Node, keys: Sequence[str], shape: tuple[int, int], name: str) -> None:
+        """`keys` name the values, the indices and the pointers within the group."""
+        parts = [member(group, key, name).open(f"{key} of {name}") for key in keys]
         self._data, self._indices, self._pointers = data, indices, pointers = parts
+        self.is_portable = all(part.is_portable for part in parts)
         self.name, self.shape, self.nnz, self.chunks = name, shape, data.shape[0], (1, shape[1])
         self.dtype, self.origin = working_dtype(data.dtype, name), data.origin
         for part in (data, indices):

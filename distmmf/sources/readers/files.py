@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from distmmf.sources.readers import cifti
 from distmmf.sources.readers.classic_netcdf import read_classic_netcdf
 from distmmf.sources.readers.condensed import read_condensed
 from distmmf.sources.readers.failures import OWN_ERRORS, is_system_fault, reason
-from distmmf.sources.readers.hdf5_files import read_hdf5
+from distmmf.sources.readers.hdf5 import read_hdf5
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.matlab import read_matlab
 from distmmf.sources.readers.matrix_market import read_matrix_market
@@ -59,6 +60,8 @@ _ADVICE = {
     (".zst",): "is compressed with Zstandard; unpack it first",
     (".hic",): "is in Juicer's format; convert it with hic2cool",
     (".pgen", ".bgen"): "holds genotypes in a format that is not read; convert it with plink2 --make-bed",
+    (".grm.N.bin",): "counts the variants behind each relationship; give the .grm.bin file beside it",
+    (".grm.bin.1", ".rel.bin.1"): "is one part of a matrix; join the parts in their order with cat",
     (".pkl", ".pickle"): "is a pickle, which could run code; save it as .npy or Parquet",
 }
 
@@ -131,7 +134,7 @@ def _file_format(file: InputFile) -> str:
         start = stream.read(32)
     if not start:
         raise InputError(f"{file.name} is empty")
-    if file.url.endswith((".grm.bin", ".rel.bin", ".grm.bin.gz", ".rel.bin.gz")):
+    if re.search(r"\.(grm|rel|king|dist|mdist|mibs)\.bin(\.gz)?$", file.url):
         return "grm"
     if start.lstrip(b"\xef\xbb\xbf% \r\n").lower().startswith(b"matrixmarket"):
         return "mtx"
@@ -141,7 +144,7 @@ def _file_format(file: InputFile) -> str:
     if start.startswith(b"PK") and root_in_archive(file) is not None:
         return "zarr"
     for suffixes, advice in _ADVICE.items():
-        if file.suffix in suffixes:
+        if file.suffix in suffixes or file.url.endswith(suffixes):
             raise InputError(f"{file.name} {advice}")
     return next((kind for kind, form in FORMATS.items() if file.suffix in form.suffixes), "csv")
 

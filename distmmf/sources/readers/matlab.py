@@ -15,9 +15,9 @@ from distmmf.sources.protocol import Source
 from distmmf.sources.readers import cf
 from distmmf.sources.readers.claims import require_room
 from distmmf.sources.readers.compressed_rows import open_compressed
-from distmmf.sources.readers.datasets import Node, choose_variable, member, sparse_parts
 from distmmf.sources.readers.hdf5 import Hdf5Node, open_hdf5
 from distmmf.sources.readers.input_file import InputFile
+from distmmf.sources.readers.nodes import Node, choose_variable, member
 from distmmf.sources.sparse import SparseSource
 
 _NUMERIC = ("double", "single", "logical", "int", "uint", "sparse")
@@ -39,7 +39,7 @@ def read_matlab(file: InputFile, role: Role, options: ReadOptions) -> Source:
             return column_major(node.open(name))
         if not node.find("data"):
             return SparseSource(csr_array(shapes[key]), name)
-        return open_compressed(sparse_parts(node, ("data", "ir", "jc"), name), shapes[key], True, name)
+        return open_compressed(node, shapes[key], name, by_columns=True, keys=("data", "ir", "jc"))
 
 
 def _choose(shapes: Mapping[str, tuple[int, ...]], wanted: str | None, name: str) -> str:

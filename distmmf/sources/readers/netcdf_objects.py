@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distmmf.sources.boxes import BoxReader, OpenArray
-from distmmf.sources.readers.datasets import Node
+from distmmf.sources.readers.nodes import Node
 
 # The NetCDF library is not thread-safe.
 _LOCK = threading.Lock()
@@ -20,7 +20,7 @@ class NetcdfNode(Node):
     is_netcdf = True
 
     def __init__(self, node: Any) -> None:
-        self._node, self.attrs = node, {name: node.getncattr(name) for name in node.ncattrs()}
+        self.native, self.attrs = node, {name: node.getncattr(name) for name in node.ncattrs()}
         self._members: dict[str, Any] = {}
         if "variables" in dir(node):
             self._members = {**node.variables, **node.groups}
@@ -44,7 +44,7 @@ class NetcdfNode(Node):
         return OpenArray(self, name)
 
     def __getitem__(self, box: Any) -> np.ndarray:
-        variable = self._node
+        variable = self.native
         switches = variable.set_auto_mask, variable.set_auto_scale, variable.set_auto_chartostring
         with _LOCK:
             settings = variable.mask, variable.scale, variable.chartostring

@@ -13,8 +13,8 @@ from distmmf.sources.boxes import BoxSource, column_major
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, working_dtype
 from distmmf.sources.readers.claims import check_claim, read_exactly, require_room
-from distmmf.sources.readers.datasets import choose_variable
 from distmmf.sources.readers.input_file import InputFile
+from distmmf.sources.readers.nodes import choose_variable
 from distmmf.sources.readers.raw import RawArray
 from distmmf.sources.sparse import SparseSource
 from distmmf.sources.spill import collect_rows

@@ -1,4 +1,7 @@
-"""The binary files of PLINK and GCTA: genotypes, and relationship matrices."""
+"""The binary files of PLINK and GCTA: genotypes, and relationship matrices.
+
+bed-reader takes several times as long for a block of genotypes, and no library reads a relationship matrix in blocks.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +49,7 @@ def read_genotypes(file: InputFile, role: Role, options: ReadOptions) -> Source:
 
 
 def read_relationships(file: InputFile, role: Role, options: ReadOptions) -> Source:
-    """A .grm.bin or .rel.bin file. It has no header, so its size tells its precision and whether it is square."""
+    """A file such as a .grm.bin. It has no header, so its size tells its precision and whether it is square."""
     require_uncompressed(file)
     size, samples = file.place.mark().size, sample_ids(_beside(file, ".id"))
     count = len(samples)
@@ -55,6 +58,10 @@ def read_relationships(file: InputFile, role: Role, options: ReadOptions) -> Sou
             if size == entries * dtype.itemsize:
                 triangle = LowerTriangle(file, count, dtype, is_square)
                 return Mirrored(triangle).replace(row_labels=samples, column_labels=samples)
+    if size in (2 * count * (count - 1), 4 * count * (count - 1)) and not file.url.endswith(
+        (".grm.bin", ".rel.bin")
+    ):
+        raise InputError(f"{file.name} is a triangle without its diagonal; have PLINK write it as a square")
     raise InputError(
         f"{file.name} has {size:,} bytes, which is no triangle or square of the {count:,} samples in its .id file; "
         "it is cut short, or they belong to another file"

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from distmmf.runtime import workspace
-from distmmf.sources.arrays import Box
-from distmmf.sources.boxes import BoxReader
+from distmmf.sources.boxes import Box, BoxReader
 from distmmf.sources.protocol import digest, spans
 from distmmf.sources.readers.claims import check_claim
 from distmmf.sources.readers.failures import reading

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from distmmf.errors import ChangedInputError, InputError
-from distmmf.sources.arrays import Box
-from distmmf.sources.boxes import BoxReader
+from distmmf.sources.boxes import Box, BoxReader, chunk_grid
 from distmmf.sources.protocol import Marks, digest, spans
 from distmmf.sources.readers.failures import OWN_ERRORS, reading, reason, this_process
 from distmmf.sources.readers.raw import file_fingerprint
@@ -44,7 +43,7 @@ class ZarrArray(BoxReader):
         self.is_published, self.fill_value = is_published, array.fill_value or 0
         if prod(self.chunks) * self.dtype.itemsize > _MOST_CHUNK_BYTES:
             raise InputError(f"{name} claims chunks of shape {self.chunks}, too large to decode; rechunk it")
-        if (count := prod(_grid(self.shape, self.chunks))) > _MOST_CHUNKS:
+        if (count := prod(chunk_grid(self.shape, self.chunks))) > _MOST_CHUNKS:
             raise InputError(f"{name} claims {count:,} chunks; its header may be damaged")
         self._file_shape = tuple(array.shards or array.chunks)
         key = array.metadata.encode_chunk_key((0, 0))
@@ -91,7 +90,7 @@ class ZarrArray(BoxReader):
                 shards = concurrently(lambda cell: self._shard_index(cell)[..., 0] != ABSENT, cells)
                 for corner, chunks in zip(cells * counts, shards, strict=True):
                     present[tuple(map(slice, corner, corner + counts))] = chunks
-                present = present[tuple(map(slice, _grid(self.shape, self.chunks)))]
+                present = present[tuple(map(slice, chunk_grid(self.shape, self.chunks)))]
             if self._decoder.holds_shards:
                 for cell, _, box in pieces(tuple(slice(0, size) for size in self.shape), self.chunks):
                     present[cell] = present[cell] and self._is_full(box)
@@ -105,7 +104,7 @@ class ZarrArray(BoxReader):
 
     def _list(self) -> tuple[Marks, list[Mark | None]]:
         """The marks of the chunks' files, and of the metadata."""
-        grid = _grid(self.shape, self._file_shape)
+        grid = chunk_grid(self.shape, self._file_shape)
         digits = [f"{self._key_prefix}{digit}" for digit in range(10)]
         prefixes = [*digits, "zarr.json", ".z"] if prod(grid) > _FILES_IN_A_PAGE else [""]
         with reading(self.name):
@@ -129,7 +128,7 @@ class ZarrArray(BoxReader):
         return self._listed or self._list()[0]
 
     def _present_files(self) -> np.ndarray:
-        present = np.zeros(_grid(self.shape, self._file_shape), bool)
+        present = np.zeros(chunk_grid(self.shape, self._file_shape), bool)
         present[tuple(self._latest()["cells"].T)] = True
         return present
 
@@ -159,7 +158,7 @@ class ZarrArray(BoxReader):
             yield
         except FileNotFoundError:
             cell = tuple(map(int, key.removeprefix(self._key_prefix).split(self._separator)))
-            byte, bit = divmod(int(np.ravel_multi_index(cell, _grid(self.shape, self._file_shape))), 8)
+            byte, bit = divmod(int(np.ravel_multi_index(cell, chunk_grid(self.shape, self._file_shape))), 8)
             if self._expected_files()[byte] << bit & 0x80:
                 raise FileNotFoundError(
                     errno.ENOENT, f"chunk {key} was listed, but cannot be found"
@@ -223,7 +222,3 @@ class ZarrArray(BoxReader):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_expected": self._expected_files(), "_listed": None}
-
-
-def _grid(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(-(-size // step) for size, step in zip(shape, chunk, strict=True))

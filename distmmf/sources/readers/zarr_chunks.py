@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distmmf.runtime import workspace
-from distmmf.sources.arrays import Box
+from distmmf.sources.boxes import Box
 from distmmf.sources.readers.raw import read_box
 from distmmf.store.files import File
 

@@ -13,8 +13,9 @@ from distmmf.errors import CompressedStoreError, DamagedStoreError
 from distmmf.sources.boxes import BoxReader
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
-from distmmf.sources.readers.datasets import Node, read_dataset
+from distmmf.sources.readers.datasets import read_dataset
 from distmmf.sources.readers.input_file import InputFile
+from distmmf.sources.readers.nodes import Node
 from distmmf.sources.readers.zarr_array import ZarrArray
 from distmmf.sources.readers.zarr_files import StoreFiles, open_archive
 from distmmf.store.retries import retrying
@@ -56,7 +57,7 @@ class ZarrNode(Node):
     def __init__(self, node: Any, is_published: bool = False) -> None:
         from zarr.storage import FsspecStore
 
-        self._node, self.attrs = node, (attrs := dict(node.attrs))
+        self.native, self.attrs = node, (attrs := dict(node.attrs))
         self.is_slow = isinstance(node.store, FsspecStore)
         self._is_published = is_published or any(
             map(attrs.get, ("distmmf_all_chunks_written", "distmmf_converted"))
@@ -74,26 +75,26 @@ class ZarrNode(Node):
                 attrs.setdefault("_FillValue", node.fill_value)
 
     def names(self) -> list[str]:
-        if consolidated := self._node.metadata.consolidated_metadata:
+        if consolidated := self.native.metadata.consolidated_metadata:
             return list(consolidated.metadata)
-        names = self._request(StoreFiles(self._node.store_path).names)
+        names = self._request(StoreFiles(self.native.store_path).names)
         return [name for name in names if name and not name.startswith(".") and name != "zarr.json"]
 
     def find(self, path: str) -> Node | None:
-        node = None if self.dtype else self._request(partial(self._node.get, path))
+        node = None if self.dtype else self._request(partial(self.native.get, path))
         return None if node is None else ZarrNode(node, self._is_published)
 
     def load(self) -> np.ndarray:
         if (
             self._is_published
             and self.shape
-            and self._request(lambda: self._node.nchunks_initialized < self._node.nchunks)
+            and self._request(lambda: self.native.nchunks_initialized < self.native.nchunks)
         ):
-            raise DamagedStoreError(f"{self._node.store_path} has lost a chunk; write it again")
-        return np.asarray(self._request(lambda: self._node[...]))
+            raise DamagedStoreError(f"{self.native.store_path} has lost a chunk; write it again")
+        return np.asarray(self._request(lambda: self.native[...]))
 
     def open(self, name: str) -> BoxReader:
-        return ZarrArray(self._node, name, self._is_published)
+        return ZarrArray(self.native, name, self._is_published)
 
     def _request(self, request: Callable[[], T]) -> T:
-        return retrying(request, str(self._node.store_path)) if self.is_slow else request()
+        return retrying(request, str(self.native.store_path)) if self.is_slow else request()
