@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from math import nan
 from typing import Any
 
@@ -32,8 +31,10 @@ _TIME_NAME = re.compile(r"(date|time|datetime|timestamp|year|frame|step)( ?[\[(]
 def to_number(cell: str, decimal: str | None) -> float | None:
     """A cell's value, NaN for a gap, None for text. Thousands may be marked once the decimal mark is known."""
     if decimal != "," and "_" not in cell:
-        with suppress(ValueError):
+        try:
             return float(cell)
+        except ValueError:
+            pass
     cell = cell.strip()
     if cell in GAPS:
         return nan
@@ -118,7 +119,7 @@ def find_decimal(cells: Iterable[str], delimiter: str, name: str) -> str | None:
         if "," in cell or "." in cell:
             marks = [mark for mark in ".," if to_number(cell, mark) is not None]
             if len(marks) == 1:
-                if votes.update(marks) or votes.total() >= 500:
+                if votes.update(marks) or votes.total() >= 200:
                     break
             elif marks and ("," in cell or delimiter == ";"):
                 doubtful = doubtful or cell

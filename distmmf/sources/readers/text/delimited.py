@@ -23,6 +23,8 @@ PASSAGE_CHARACTERS = 2**21
 _DELIMITERS = ("\t", ";", "|", ",", WHITESPACE)
 _HEAD_ROWS, _LEAST_HEAD_ROWS, _HEAD_CHARACTERS = 200, 24, 2**16
 _MOST_LINE_CHARACTERS = 2**27
+_TEXT_IN_A_CELL = re.compile(r'[,;|]"?[^\W\d]|[^\W\d]"?[,;|]|\t[^\t\n]*[^\W\d] \S')
+"""A word beside another delimiter, whose cells may then hold spaces."""
 _NETWORKX_WEIGHT = re.compile(rb"\{'weight': ([^,}]+)\}")
 
 
@@ -235,11 +237,11 @@ def _find_delimiter(lines: list[str]) -> str:
         width = Counter(map(len, reversed(rows))).most_common(1)[0][0] if rows else 0
         is_triangle = len(rows) > 2 and all(abs(len(a) - len(b)) == 1 for a, b in pairwise(rows[-3:]))
         regular = [cells[1:] for cells in rows if len(cells) > 1 and (len(cells) == width or is_triangle)]
-        # "a;b;1,5" is no pair of a label and a number.
-        weight, cuts_most = (
-            3 if delimiter == ";" else 1,
-            2 * sum(len(cells) > 1 for cells in rows) > len(rows),
-        )
+        # "a;b;1,5" is no pair of a label and a number, and nor is "a,64,Soprano 1".
+        weight = 3.0 if delimiter == ";" else 1.0
+        if delimiter == WHITESPACE and _TEXT_IN_A_CELL.search(sample):
+            weight = 0.02
+        cuts_most = 2 * sum(len(cells) > 1 for cells in rows) > len(rows)
         return sum(
             0.01 + weight * sum(map(may_be_number, cells)) / len(cells) for cells in regular
         ), cuts_most

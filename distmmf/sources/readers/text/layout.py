@@ -134,14 +134,14 @@ class _Head:
         titles: list[str | int] = [name or column for column, name in enumerate(names or [""] * self.width)]
         found = [first] if first in kept and self._is_index(names, body, kept, titles[first]) else []
         for column in kept[len(found) :] if names and len(kept) > 2 else []:
-            name, cells = (names or [])[column], _cells(body, column)
-            follows_index, numbers = bool(found) and column == kept[len(found)], self._numbers(cells)
+            name, follows_index = (names or [])[column], bool(found) and column == kept[len(found)]
+            if not (follows_index or names_an_index(name)):
+                continue
+            numbers = self._numbers(cells := _cells(body, column))
             if names_an_index(name) and _are_integers(numbers):
                 require_labels(cells, name, False, self.text.name)
                 found.append(column)
-            elif follows_index and (
-                _rises(numbers) if names_a_time(name) else not name and _are_integers(numbers)
-            ):
+            elif _rises(numbers) if names_a_time(name) else not name and _are_integers(numbers):
                 found.append(column)
         texts = [column for column in kept if column not in found and _is_text(_cells(body[:24], column))]
         if not found and len(texts) == 1:

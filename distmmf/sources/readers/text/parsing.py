@@ -53,12 +53,13 @@ def read_columns(
 ) -> pa.RecordBatch:
     """Some columns, named by their positions. Uneven rows and cells of other types raise `ArrowInvalid`."""
     named = {str(column): kind for column, kind in types.items()}
+    quote = b'"' in data and '"'
     table = csv.read_csv(
         pa.py_buffer(data or b"\n"),
         csv.ReadOptions(
             column_names=list(map(str, range(width))), use_threads=False, block_size=len(data) + 2
         ),
-        csv.ParseOptions(delimiter=text.delimiter, quote_char=b'"' in data and '"', newlines_in_values=True),
+        csv.ParseOptions(delimiter=text.delimiter, quote_char=quote, newlines_in_values=bool(quote)),
         csv.ConvertOptions(
             column_types=named,
             include_columns=list(named),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice, product
+from itertools import islice, product, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from distmmf.errors import InputError
 from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.arrow_columns import text_column, text_labels
-from distmmf.sources.readers.cells import is_label, may_be_number, to_number, without_blank_end
+from distmmf.sources.readers.cells import is_label, to_number, without_blank_end
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.plink import sample_ids
 from distmmf.sources.readers.text.delimited import WHITESPACE, DelimitedText, Row
@@ -163,15 +163,15 @@ def _ragged_shape(head: list[Row]) -> _Shape | None:
     """Rows that each have one cell more, or one fewer, than the one above. A title, count or header may come first."""
     for start, row in enumerate(head[:-2][:4]):
         rows = head[start:]
-        has_names = all(is_label(each.cells[0]) for each in rows)
-        counts = [len(without_blank_end(each.cells)) - has_names for each in rows]
+        words = [len(list(takewhile(is_label, each.cells))) for each in rows[:24]]
+        counts = [len(without_blank_end(each.cells)) - name for each, name in zip(rows, words, strict=False)]
         step = counts[1] - counts[0]
         is_regular = abs(step) == 1 and counts == list(range(counts[0], counts[-1] + step, step))
         has_a_tip = counts[0] <= 1 if step > 0 else counts[-1] <= 1 or len(rows) >= 20
         is_padded = all(len(each.cells) == len(row.cells) for each in rows)
-        if is_regular and has_a_tip and not is_padded and all(map(may_be_number, row.cells[has_names:])):
+        if is_regular and has_a_tip and not is_padded and all(words) == any(words):
             above = tuple(filter(None, head[start - 1].cells)) if start else ()
-            cuts = (_after_words if has_names else _without_name,)
+            cuts = (_after_words if words[0] else _without_name,)
             return _Shape(row.line, counts[0], step, cuts, header=above * (len(above) >= len(rows)))
         if not any(map(is_label, row.cells)) and (start or not _stated_size(head)):
             break
