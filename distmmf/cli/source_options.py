@@ -24,7 +24,7 @@ _APPLIES_TO = {
 
 
 def _markers(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> list[Any] | None:
-    return [_number_or_word(value) for value in values if value != "none"] if values else None
+    return [] if values == ("none",) else list(map(_number_or_word, values)) or None
 
 
 def _number_or_word(value: str) -> float | str:
@@ -101,7 +101,7 @@ _FILE_OPTIONS = [
         metavar="VALUE",
         multiple=True,
         callback=_markers,
-        help="A number or word that marks gaps; invalid, for all outside a valid range; or none.",
+        help="A number or word that marks gaps; invalid, for all outside a valid range; or none, for no other.",
     ),
     click.option("--nodes", nargs=2, metavar="A B", help="The columns of an edge list's nodes."),
     click.option("--bipartite/--no-bipartite", default=None, help="Whether those number two kinds of node."),

@@ -16,7 +16,7 @@ from distmmf.jobs.job import Job, run_job
 from distmmf.jobs.records import Arrays
 from distmmf.sources.absent import check_absent_chunks, check_absent_table_chunks
 from distmmf.sources.opening import open_any
-from distmmf.sources.protocol import Layout, Source, spans
+from distmmf.sources.protocol import Coordinate, Layout, Source, spans
 from distmmf.sources.sparse import in_memory
 from distmmf.sources.staging import (
     BLOCK_BYTES,
@@ -27,7 +27,6 @@ from distmmf.sources.staging import (
     read_reused,
 )
 from distmmf.sources.writers import Template, Variable, output_at, write_rows
-from distmmf.sources.writers.template import as_coordinates
 from distmmf.sources.writers.zarr_stores import ChunkWriter, as_result, describe, draft_folder, gather_draft
 from distmmf.store.contents import METADATA, group_metadata, to_json
 from distmmf.store.publishing import Draft, FileOutput
@@ -86,7 +85,7 @@ def convert(
     dims, shape = (layout.sample_dim, *layout.feature_dims), (opened.shape[0], *layout.feature_shape)
     template = Template(
         [Variable(name, dims, shape, opened.dtype, layout.attrs)],
-        as_coordinates(layout.coordinates()) if layout.coords else {},
+        {key: Coordinate(*each, layout.coord_attrs.get(key, {})) for key, each in layout.coords.items()},
     )
     running: dict[str, Any] = {
         "client": client,

@@ -172,8 +172,8 @@ def _refuse_markers(
     shown = list(map(_shown, found))
     raise InputError(
         f"{shown[0]} lies far {'below' if marker < 0 else 'from'} the other values in {where}{name}, and may "
-        f"mark gaps; pass {' '.join(f'--missing {each}' for each in shown)} or --missing none "
-        f"(missing=[{', '.join(shown)}] or missing=(), which open_table takes too)"
+        f"mark gaps; pass {' '.join(f'--missing {each}' for each in shown)} or --missing none, beside any others "
+        f"(missing=[{', '.join(shown)}] or missing=['none'], which open_table takes too)"
     )
 
 

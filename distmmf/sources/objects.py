@@ -17,9 +17,9 @@ from distmmf.sources.arrays import IN_MEMORY_BYTES, ArraySource, DaskSource, den
 from distmmf.sources.boxes import BoxSource
 from distmmf.sources.labels import as_labels, find_sample_axis
 from distmmf.sources.options import ReadOptions, Role
-from distmmf.sources.protocol import Source
+from distmmf.sources.protocol import Coordinate, Source
 from distmmf.sources.readers import cf
-from distmmf.sources.readers.coordinates import Coordinate, labelled
+from distmmf.sources.readers.coordinates import with_layout
 from distmmf.sources.readers.datasets import open_variable, read_dataset
 from distmmf.sources.readers.frames import from_frame
 from distmmf.sources.readers.hdf5 import Hdf5Node, read_hdf5_group
@@ -187,12 +187,9 @@ def _from_xarray(data: Any, role: Role, options: ReadOptions) -> Source:
     variable = _with_true_range(data, name, options)
     if data.chunks is None and data.nbytes > IN_MEMORY_BYTES and "source" in data.encoding:
         variable = variable.chunk("auto")
-    coords = {}
-    for key, each in data.coords.items():
-        dates = {kind: each.encoding[kind] for kind in each.encoding.keys() & {"units", "calendar"}}
-        coords[str(key)] = Coordinate(each.dims, each.values, each.attrs | dates)
+    coords = {str(key): Coordinate.of(each) for key, each in data.coords.items()}
     source = _decoded_variable(variable, name, axis, options)
-    return labelled(source, data, None if data.name is None else str(data.name), axis, coords)
+    return with_layout(source, data, None if data.name is None else str(data.name), axis, coords)
 
 
 def _with_true_range(data: Any, name: str, options: ReadOptions) -> Any:
@@ -204,7 +201,7 @@ def _with_true_range(data: Any, name: str, options: ReadOptions) -> Any:
     # Indexing makes a new variable, so that the user's own stays lazy.
     variable = data.variable[...].copy(deep=False)
     ends = [cf.numbers(data.attrs[key]) for key in cf.RANGE_ATTRS if key in data.attrs]
-    if not ends or options.missing == ():
+    if not ends or (options.keeps_suspects and "invalid" not in options.gap_texts):
         return variable
     files = (each.encoding.get("source") for each in (data, *data.coords.values()))
     encoding, is_unpacked = variable.encoding, data.attrs.keys().isdisjoint(cf.CODING_ATTRS)

@@ -64,7 +64,8 @@ def open_matrix(source: Any, **options: Any) -> Source:
     totals : bool, optional
         Whether the last row of a text or sheet holds totals, and is to be left out.
     missing : sequence of float or str, optional
-        Numbers that mark gaps or, in a text or sheet, words such as "?". With none, `()`, no number is suspected.
+        Numbers that mark gaps or, in a text or sheet, words such as "?". With `()`, or with "none" among them, no
+        other number is suspected. With "invalid", all values outside a variable's valid range are gaps.
     drop : sequence of str or int
         Columns to leave out.
     nodes : pair of str or int, optional
@@ -148,10 +149,10 @@ def open_square(source: Any, role: Role, options: ReadOptions) -> Source:
 def _finished(
     opened: Source, given: Any, options: ReadOptions, watch: Callable[[Source], Source], *nouns: str
 ) -> Source:
-    """New input is announced, and searched for gap markers unless the user has named them. A result has none."""
+    """New input is announced, and searched for gap markers unless the user says not to. A result has none."""
     if isinstance(given, Source):
         return opened
-    is_settled = options.missing is not None or hasattr(given, "as_source")
+    is_settled = options.keeps_suspects or hasattr(given, "as_source")
     return announce(opened if is_settled else watch(opened), *nouns)
 
 

@@ -82,6 +82,11 @@ class ReadOptions:
         return frozenset(marker for marker in self.missing or () if isinstance(marker, str))
 
     @property
+    def keeps_suspects(self) -> bool:
+        """Whether the user has said that nothing else marks gaps, however much it looks so."""
+        return self.missing == () or "none" in self.gap_texts
+
+    @property
     def gap_numbers(self) -> tuple[float, ...]:
         return tuple(float(marker) for marker in self.missing or () if not isinstance(marker, str))
 

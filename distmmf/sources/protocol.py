@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +23,33 @@ if TYPE_CHECKING:
 Marks = dict[str, np.ndarray]
 
 _MOST_LABEL_BYTES_SENT = 2**18
+_DATING = ("units", "calendar")
+
+
+class Coordinate(NamedTuple):
+    """Decoded values along some dimensions. Dates keep their file's `units` and `calendar` among the attributes."""
+
+    dims: tuple[str, ...]
+    values: np.ndarray
+    attrs: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, variable: Any) -> Coordinate:
+        """From xarray's variable."""
+        dating = {key: variable.encoding[key] for key in _DATING if key in variable.encoding}
+        return cls(tuple(map(str, variable.dims)), variable.values, variable.attrs | dating)
+
+    def as_variable(self) -> xarray.Variable:
+        """As xarray would have read it. Text that has a calendar becomes dates of that calendar."""
+        import xarray
+
+        values, attrs = self.values, dict(self.attrs)
+        if values.dtype.kind == "U" and "calendar" in attrs:
+            date = xarray.date_range("2000", periods=1, calendar=attrs["calendar"], use_cftime=True).date_type
+            dates = [date(*map(int, re.findall(r"^-\d+|\d+", text))) for text in values.flat]
+            values = np.array(dates, object).reshape(values.shape)
+        encoding = {key: attrs.pop(key) for key in _DATING if key in attrs and values.dtype.kind in "MmO"}
+        return xarray.Variable(self.dims, values, attrs, encoding)
 
 
 @dataclass(frozen=True)
@@ -42,22 +70,10 @@ class Layout:
     def coordinates(self, *dims: str) -> dict[str, xarray.Variable]:
         """The coordinates that lie within these dimensions, by default all, as xarray would have read them."""
         return {
-            name: _coordinate(own, values, self.coord_attrs.get(name, {}))
+            name: Coordinate(own, values, self.coord_attrs.get(name, {})).as_variable()
             for name, (own, values) in self.coords.items()
             if not dims or set(own) <= set(dims)
         }
-
-
-def _coordinate(dims: tuple[str, ...], values: np.ndarray, attrs: dict[str, Any]) -> xarray.Variable:
-    import xarray
-
-    if values.dtype.kind == "U" and "calendar" in attrs:
-        date = xarray.date_range("2000", periods=1, calendar=attrs["calendar"], use_cftime=True).date_type
-        dates = [date(*map(int, re.findall(r"^-\d+|\d+", text))) for text in values.flat]
-        values = np.array(dates, object).reshape(values.shape)
-    stored_as = ("units", "calendar") if values.dtype.kind in "MmO" else ()
-    encoding = {key: value for key, value in attrs.items() if key in stored_as}
-    return xarray.Variable(dims, values, {key: attrs[key] for key in attrs if key not in encoding}, encoding)
 
 
 class Source(ABC):

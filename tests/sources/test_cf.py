@@ -83,7 +83,9 @@ def write_variable(path, dtype, values, attrs, form="NETCDF4"):
 def test_a_variable_decodes_alike_by_every_way(tmp_path, monkeypatch, case):
     *stored, meant = CASES[case]
     path = write_variable(tmp_path / "4.nc", *stored)
-    expected = whole(open_table(path, missing=[12345]))
+    # These two cases look like undeclared markers.
+    missing = () if case in ("own fill", "bytes have no default") else None
+    expected = whole(open_table(path, missing=missing))
     np.testing.assert_allclose(expected.ravel(), meant, rtol=2e-7)
     with ExitStack() as stack:
         ways = {
@@ -96,7 +98,7 @@ def test_a_variable_decodes_alike_by_every_way(tmp_path, monkeypatch, case):
         for size in ("small", "large"):
             for way, data in ways.items():
                 np.testing.assert_array_equal(
-                    whole(open_table(data(), missing=[12345])), expected, f"{size} {way}"
+                    whole(open_table(data(), missing=missing)), expected, f"{size} {way}"
                 )
             for module in ("objects", "boxes", "readers.hdf5"):
                 monkeypatch.setattr(f"distmmf.sources.{module}.IN_MEMORY_BYTES", 0)

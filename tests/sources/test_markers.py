@@ -109,6 +109,9 @@ def test_a_marker_behind_another_is_named_too():
     values[70:75, :2] = -999
     with pytest.raises(InputError, match=r"--missing -999 --missing -99\.99 "):
         open_table(values)
+    with pytest.raises(InputError, match=r"pass --missing -99\.99 "):
+        open_table(values, missing=-999)
+    assert np.isnan(whole(open_table(values, missing=[-999, "none"]))).sum() == 10
 
 
 def test_a_marker_far_down_a_large_table_stops_the_fit(tmp_path, monkeypatch):

@@ -166,7 +166,7 @@ def decoded(
     markers = packing.markers(declared)
     if is_netcdf and "_FillValue" not in attrs and "_Unsigned" not in packing.attrs:
         markers += packing.markers({"_FillValue": _DEFAULT_FILL.get(packing.stored.str[1:])})
-    valid = None if options.missing == () else _valid_range(attrs, packing, source.name, options)
+    valid = _valid_range(attrs, packing, source.name, options)
     if unpacked_from:
         decoding = Decoding(tuple(packing(np.array(markers)).tolist()), None, valid)
     else:
@@ -181,6 +181,9 @@ def is_default_fill(value: Any, dtype: np.dtype) -> bool:
 
 
 def _valid_range(attrs: Attrs, packing: Packing, name: str, options: ReadOptions) -> ValidRange | None:
+    is_vouched_for = "invalid" in options.gap_texts
+    if options.keeps_suspects and not is_vouched_for:
+        return None
     if len(both := numbers(attrs.get("valid_range"))) == 2:
         ends = [both[:1], both[1:]]
     else:
@@ -197,9 +200,7 @@ def _valid_range(attrs: Attrs, packing: Packing, name: str, options: ReadOptions
     if not low < high:
         return None
     logger.info("Values of %s outside %g to %g are gaps; --missing none keeps them", name, low, high)
-    return ValidRange(
-        low - margin, high + margin, name, "invalid" in options.gap_texts, packing.stored.kind == "f"
-    )
+    return ValidRange(low - margin, high + margin, name, is_vouched_for, packing.stored.kind == "f")
 
 
 def _is_in_stored_units(ends: np.ndarray, packing: Packing) -> bool:

@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from distmmf.sources.labels import as_labels, with_coordinates
-from distmmf.sources.protocol import Source
+from distmmf.sources.protocol import Coordinate, Source
 from distmmf.sources.readers.cf import Attrs, Packing, text
 
 _STORAGE_ATTRS = re.compile(
@@ -20,14 +20,6 @@ _STORAGE_ATTRS = re.compile(
     r"|CLASS|NAME|(_|DIMENSION_|encoding-|distmmf_).*"
 )
 """The attributes that say how values were stored, or that name variables which an output will not have."""
-
-
-class Coordinate(NamedTuple):
-    """Its values are decoded. Dates keep their file's units and calendar among the attributes."""
-
-    dims: tuple[str, ...]
-    values: np.ndarray
-    attrs: Attrs
 
 
 def decode_coordinate(dims: tuple[str, ...], values: np.ndarray, attrs: Attrs) -> Coordinate:
@@ -52,7 +44,7 @@ def decode_coordinate(dims: tuple[str, ...], values: np.ndarray, attrs: Attrs) -
     return Coordinate(dims, values, attrs)
 
 
-def labelled(
+def with_layout(
     source: Source, variable: Any, name: str | None, sample_axis: int, coords: Mapping[str, Coordinate]
 ) -> Source:
     """A source with the labels and the layout of its variable, which has `dims`, `shape` and `attrs`."""

@@ -12,10 +12,10 @@ from distmmf.errors import InputError
 from distmmf.sources.boxes import as_source
 from distmmf.sources.labels import find_sample_axis
 from distmmf.sources.options import ReadOptions, Role
-from distmmf.sources.protocol import Source
+from distmmf.sources.protocol import Coordinate, Source
 from distmmf.sources.readers import cf
 from distmmf.sources.readers.compressed_rows import open_compressed
-from distmmf.sources.readers.coordinates import Coordinate, decode_coordinate, labelled
+from distmmf.sources.readers.coordinates import decode_coordinate, with_layout
 from distmmf.sources.readers.nodes import Node, choose_variable, member, members
 from distmmf.sources.readers.single_cells import with_anndata_labels
 from distmmf.sources.views import Decoded
@@ -39,7 +39,7 @@ def read_dataset(root: Node, name: str, role: Role, options: ReadOptions) -> Sou
     if node.dims is None:
         return with_anndata_labels(source, root, key)
     coords = dict(_coordinates(root, key, dict(zip(node.dims, node.shape, strict=True)), node.attrs))
-    return labelled(source, node, basename(key) or None, axis, coords)
+    return with_layout(source, node, basename(key) or None, axis, coords)
 
 
 def open_variable(node: Node, name: str, sample_axis: int, options: ReadOptions) -> Source:

@@ -23,7 +23,7 @@ from distmmf.sources.staging import BLOCK_BYTES
 from distmmf.store.files import concurrently
 from distmmf.store.folder import Folder, Mark
 
-METADATA = ("zarr.json", ".zarray", ".zattrs")
+_METADATA_FILES = ("zarr.json", ".zarray", ".zattrs")
 _MOST_CHUNK_BYTES = 2**34
 _MOST_CHUNKS = 2**28
 _SPOT_CHECKED_FILES = 8
@@ -108,8 +108,8 @@ class ZarrArray(BoxReader):
         digits = [f"{self._key_prefix}{digit}" for digit in range(10)]
         prefixes = [*digits, "zarr.json", ".z"] if prod(grid) > _FILES_IN_A_PAGE else [""]
         with reading(self.name):
-            listing = self._files.listing(chain(METADATA, map(self._key, np.ndindex(*grid))), prefixes)
-            if isinstance(self._files, Folder) and listing.keys().isdisjoint(METADATA):
+            listing = self._files.listing(chain(_METADATA_FILES, map(self._key, np.ndindex(*grid))), prefixes)
+            if isinstance(self._files, Folder) and listing.keys().isdisjoint(_METADATA_FILES):
                 raise FileNotFoundError(errno.ENOENT, "it is gone")
         index = re.escape(self._separator).join([r"(\d{1,18})"] * len(grid))
         matches = filter(None, map(re.compile(re.escape(self._key_prefix) + index).fullmatch, listing))
@@ -122,7 +122,7 @@ class ZarrArray(BoxReader):
             "cells": table[:, : len(grid)].copy(),
             **dict(zip(("sizes", "stamps", "change_times"), table[:, len(grid) :].T.copy(), strict=True)),
         }
-        return self._listed, [listing.get(key) for key in METADATA]
+        return self._listed, [listing.get(key) for key in _METADATA_FILES]
 
     def _latest(self) -> Marks:
         return self._listed or self._list()[0]
@@ -145,7 +145,9 @@ class ZarrArray(BoxReader):
                 yield
             except FileNotFoundError as error:
                 files = self._files
-                if not (isinstance(files, Folder) and any((files / name).is_file() for name in METADATA)):
+                if not (
+                    isinstance(files, Folder) and any((files / name).is_file() for name in _METADATA_FILES)
+                ):
                     raise
                 raise ChangedInputError(
                     f"{this_process()} finds {self.name} changed ({reason(error)}); open it again once it is complete"

@@ -4,26 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from distmmf.errors import InputError
+from distmmf.sources.protocol import Coordinate
 
 if TYPE_CHECKING:
     import xarray
-
-
-class Coordinate(NamedTuple):
-    """As xarray takes it. The encoding holds the units and the calendar of dates."""
-
-    dims: tuple[str, ...]
-    values: np.ndarray
-    attrs: dict[str, Any]
-    encoding: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -51,7 +43,7 @@ class Template:
         for array in arrays:
             dims = tuple(map(str, array.dims))
             variables.append(Variable(str(array.name), dims, array.shape, array.dtype, array.attrs))
-            coords |= as_coordinates(array.coords.variables)
+            coords |= {str(name): Coordinate.of(each) for name, each in array.coords.items()}
         return cls(variables, coords)
 
     def with_plain_names(self) -> Template:
@@ -110,34 +102,22 @@ class Template:
         return coordinate.values if coordinate and coordinate.dims == (dim,) else None
 
 
-def as_coordinates(variables: Mapping[Any, xarray.Variable]) -> dict[str, Coordinate]:
-    return {
-        str(name): Coordinate(
-            tuple(map(str, variable.dims)),
-            variable.values,
-            variable.attrs,
-            {key: value for key, value in variable.encoding.items() if key in ("units", "calendar")},
-        )
-        for name, variable in variables.items()
-    }
-
-
 def _plain(name: str) -> str:
     return re.sub(r"[/\\\x00-\x1f]|^\W|\s$|(?<=^zarr)\.", "_", name) or "_"
 
 
-def _storable(coordinate: Coordinate) -> Coordinate:
-    values = coordinate.values
-    if values.dtype.kind == "U":
+def _storable(coordinate: Coordinate) -> xarray.Variable:
+    variable = coordinate.as_variable()
+    if variable.dtype.kind == "U":
         # Zarr specifies only text of variable length.
-        return coordinate._replace(values=values.astype(object))
-    if values.dtype.kind == "M" and not coordinate.encoding:
-        years = values[~np.isnat(values)].astype("M8[Y]").astype(int) + 1970
+        return variable.astype(object)
+    if variable.dtype.kind == "M" and not variable.encoding:
+        years = variable.values[~np.isnat(variable.values)].astype("M8[Y]").astype(int) + 1970
         # Readers decode most units to nanoseconds, which span only these years.
         if ((years < 1678) | (years > 2261)).any():
-            encoding = {"units": "microseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
-            return coordinate._replace(values=values.astype("M8[us]"), encoding=encoding)
-    return coordinate
+            variable = variable.astype("M8[us]")
+            variable.encoding = {"units": "microseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+    return variable
 
 
 def _texts(labels: np.ndarray) -> list[str]:

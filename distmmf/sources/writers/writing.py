@@ -17,10 +17,10 @@ from distmmf.jobs.records import Arrays
 from distmmf.sources.csv_output import write_csv
 from distmmf.sources.labels import as_labels
 from distmmf.sources.passes import Passes
-from distmmf.sources.protocol import Source
+from distmmf.sources.protocol import Coordinate, Source
 from distmmf.sources.staging import BLOCK_BYTES
 from distmmf.sources.writers.file_formats import FILE_FORMATS
-from distmmf.sources.writers.template import Coordinate, Template, Variable
+from distmmf.sources.writers.template import Template, Variable
 from distmmf.sources.writers.zarr_stores import ChunkWriter, as_result, describe, draft_folder, gather_draft
 from distmmf.store.folder import Location, open_folder
 from distmmf.store.outputs import FILE_ENDINGS, ending
@@ -166,13 +166,13 @@ def _drafting(
 def _as_variables(frame: pd.DataFrame, name: str | None) -> tuple[Template, list[np.ndarray]]:
     """Columns that are no numbers become coordinates."""
     row, column = str(frame.index.name), str(frame.columns.name or "column")
-    coords = {row: Coordinate((row,), as_labels(frame.index), {}, {})}
+    coords = {row: Coordinate((row,), as_labels(frame.index), {})}
     if name is None:
         columns = {str(key): as_labels(series) for key, series in frame.items()}
         arrays = {key: values for key, values in columns.items() if values.dtype.kind in "iuf"}
-        coords |= {key: Coordinate((row,), columns[key], {}, {}) for key in columns if key not in arrays}
+        coords |= {key: Coordinate((row,), columns[key], {}) for key in columns if key not in arrays}
     else:
-        coords[column] = Coordinate((column,), as_labels(frame.columns), {}, {})
+        coords[column] = Coordinate((column,), as_labels(frame.columns), {})
         arrays = {name: frame.to_numpy()}
     attrs = {str(key): value for key, value in frame.attrs.items()}
     variables = [
