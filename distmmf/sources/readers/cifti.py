@@ -13,7 +13,7 @@ from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers import cf
 from distmmf.sources.readers.claims import require_uncompressed
-from distmmf.sources.readers.input_file import InputFile, require
+from distmmf.sources.readers.input_file import InputFile, import_extra
 from distmmf.sources.readers.raw import RawArray
 
 SIGNATURES = (b"\x1c\x02\0\0n+2\0", b"\0\0\x02\x1cn+2\0")
@@ -28,7 +28,7 @@ def read_cifti(file: InputFile, role: Role, options: ReadOptions) -> Source:
             )
         require_uncompressed(file)
         stream.seek(0)
-        image = require("nibabel", "cifti", file.name).Cifti2Image.from_stream(stream)
+        image = import_extra("nibabel", "cifti", file.name).Cifti2Image.from_stream(stream)
     stored, axes = image.dataobj, [image.header.get_axis(axis) for axis in range(image.ndim)]
     reader = RawArray(file, file.name, stored.offset, image.shape[::-1], stored.dtype)
     is_connectome = len(axes) == 2 and axes[0] == axes[1]

@@ -22,7 +22,7 @@ from distmmf.sources.readers import cf
 from distmmf.sources.readers.datasets import read_dataset
 from distmmf.sources.readers.failures import reading
 from distmmf.sources.readers.hic import read_contacts
-from distmmf.sources.readers.input_file import InputFile, require
+from distmmf.sources.readers.input_file import InputFile, import_extra
 from distmmf.sources.readers.nodes import Node
 from distmmf.sources.readers.raw import RawArray, file_fingerprint
 from distmmf.sources.readers.single_cells import read_cell_ranger
@@ -43,7 +43,7 @@ def read_hdf5_group(root: Node, name: str, role: Role, options: ReadOptions) -> 
 
 @contextmanager
 def open_hdf5(file: InputFile) -> Iterator[Any]:
-    h5py = require("h5py", "netcdf", file.name)
+    h5py = import_extra("h5py", "netcdf", file.name)
     with suppress(ImportError):
         # It adds the compression filters that h5py lacks, such as Zstandard and Blosc.
         import hdf5plugin  # noqa: F401

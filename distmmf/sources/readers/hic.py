@@ -14,7 +14,7 @@ from distmmf.errors import InputError
 from distmmf.sources.arrays import IN_MEMORY_BYTES
 from distmmf.sources.protocol import Source, clip, digest
 from distmmf.sources.readers.compressed_rows import StoredRows
-from distmmf.sources.readers.input_file import require
+from distmmf.sources.readers.input_file import import_extra
 from distmmf.sources.readers.nodes import Node, member, members
 from distmmf.sources.sparse import MirroredRows, SparseRows, SparseSource, in_memory
 
@@ -37,7 +37,7 @@ def read_contacts(root: Node, name: str, variable: str | None) -> Source | None:
     group = groups[words.pop(0) if words and words[0] in groups else next(iter(groups))]
     if not (group.find("bins") or words):
         return _bare_pixels(group, name)
-    genome = require("cooler", "hic", name).Cooler(group.native)
+    genome = import_extra("cooler", "hic", name).Cooler(group.native)
     is_balanced = words[-1:] == ["balanced"]
     try:
         region = "/".join(words[: len(words) - is_balanced])

@@ -79,7 +79,7 @@ class InputFile:
             yield text
 
 
-def require(module: str, extra: str, name: str) -> ModuleType:
+def import_extra(module: str, extra: str, name: str) -> ModuleType:
     """The library for a rarer format."""
     try:
         return import_module(module)

@@ -13,7 +13,7 @@ from typing import Any
 from distmmf.errors import InputError
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
-from distmmf.sources.readers.input_file import InputFile, require
+from distmmf.sources.readers.input_file import InputFile, import_extra
 from distmmf.sources.readers.text.delimited import DelimitedText
 from distmmf.sources.readers.text.tables import read_rows
 
@@ -23,7 +23,7 @@ _WIDEST_VOID = 100
 
 def read_excel(file: InputFile, role: Role, options: ReadOptions) -> Source:
     """A sheet is read as the text it would be saved as, so the same rules find its header and labels."""
-    openpyxl = require("openpyxl", "excel", file.name)
+    openpyxl = import_extra("openpyxl", "excel", file.name)
     with file.open() as stream:
         book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
         sheet = _choose_sheet(book.worksheets, options.sheet, file.name)
