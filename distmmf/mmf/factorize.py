@@ -151,13 +151,7 @@ def factorize_source(
         rule = factorize_block(intake.block, intake.block_rows, job, options.order)
         result = insert_rows(intake.active, rule, job, options, intake.exponent)
         result = refine(result, intake.source, intake.sketch, job, options.refine)
-    info = {
-        "options": asdict(options),
-        "siblings": rule.siblings,
-        "absent_chunks": absent,
-        "mending": mending_of(intake.source),
-        "last_search": search_figures(result),
-    }
-    result = with_record(result, matrix, marks, {**result.info, **info})
+    info = {"options": asdict(options), "siblings": rule.siblings, "last_search": search_figures(result)}
+    result = with_record(result.annotated(info), matrix, marks, absent, mending_of(intake.source))
     result = with_probes(result, intake.active.survey, options.seed, intake.exponent, intake.source)
     return keeping(result, intake.sketch or intake.source) if appendable else result

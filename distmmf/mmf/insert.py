@@ -13,8 +13,9 @@ from distmmf.mmf.engine.options import Options
 from distmmf.mmf.engine.plan import most_scratch, plan_matrix
 from distmmf.mmf.engine.random_matrix import WIDTH
 from distmmf.mmf.growth.reopening import open_grown
+from distmmf.mmf.growth.report import as_unchanged
 from distmmf.mmf.growth.strips import open_strip
-from distmmf.mmf.growth.update import Report, reported, update_from_matrix, update_from_strip
+from distmmf.mmf.growth.update import update_from_matrix, update_from_strip
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source
@@ -108,10 +109,13 @@ class InsertRequest:
             f = base
         else:
             store, version, contents = base, read_pointer(open_folder(base)), read_store(base)
-            if contents.attrs.get("kind") != "mmf":
-                raise InputError(
-                    f"{open_folder(base).url} holds no MMF; `distmmf ppca` adds samples to a model."
+            if (kind := contents.attrs.get("kind")) != "mmf":
+                remedy = (
+                    "a compressed matrix takes no new rows, so compress the grown one"
+                    if kind == "compressed"
+                    else "`distmmf ppca` adds samples to a model"
                 )
+                raise InputError(f"{open_folder(base).url} holds no MMF; {remedy}.")
             f = Factorization.from_contents(contents)
         given = open_grown(f, source, options, derivation) if rows is None else open_strip(f, rows, options)
         return cls(f, store, version, given, rows is not None)
@@ -162,5 +166,5 @@ class InsertRequest:
             **running,
         )
         if isinstance(outcome, Factorization):
-            return reported(outcome, Report("unchanged", 0))
+            return as_unchanged(outcome)
         return Factorization.from_contents(outcome)

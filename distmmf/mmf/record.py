@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, fields, replace
 
 import numpy as np
 from scipy.sparse import coo_array
 
+from distmmf.mmf.engine.options import Options
 from distmmf.mmf.engine.random_matrix import HELD_OUT, random_rows
 from distmmf.mmf.engine.sketch import Sketch
 from distmmf.mmf.engine.survey import Survey
@@ -17,6 +17,7 @@ from distmmf.sources.arrays import ArraySource
 from distmmf.sources.protocol import Marks
 from distmmf.sources.sparse import SparseSource, in_memory
 from distmmf.sources.stored import StoredSource
+from distmmf.sources.symmetry import Mending
 from distmmf.store.lazy import LazyArray, StoredArray
 
 Kept = Sketch | Source
@@ -31,18 +32,32 @@ ALLOWED_MISSTATEMENT = 0.005
 
 
 def search_figures(f: Factorization) -> dict[str, float]:
-    """What inserts are measured against."""
+    """The figures of a search, against which later inserts judge their drift."""
     return {"size": f.shape[0], "core_size": f.core_size, "relative_error": f.relative_error, "norm": f.norm}
 
 
-def with_record(f: Factorization, matrix: Source, marks: Marks | None, info: dict[str, Any]) -> Factorization:
+def options_of(f: Factorization) -> Options:
+    """Those of the last search; for a result that was truncated or made otherwise, its own order and core."""
+    info, known = f.info, {field.name for field in fields(Options)}
+    options = Options(**{name: value for name, value in info.get("options", {}).items() if name in known})
+    if info.get("found_core_size") == f.core_size:
+        return options
+    return replace(options, order=f.order, core_size=f.core_size, tolerance=None)
+
+
+def with_record(
+    f: Factorization, matrix: Source, marks: Marks | None, absent_chunks: int, mending: Mending | None
+) -> Factorization:
     """Add the labels, how the matrix was made, and the marks that tell whether its chunks are still the same."""
-    recipe = matrix.recipe and asdict(matrix.recipe)
-    return f.replace(
-        labels=matrix.row_labels,
-        info=info | {"source": matrix.name, "recipe": recipe, "found_core_size": f.core_size},
-        extras={**f.extras, **{MARK_PREFIX + key: values for key, values in (marks or {}).items()}},
-    )
+    info = {
+        "source": matrix.name,
+        "recipe": matrix.recipe and asdict(matrix.recipe),
+        "absent_chunks": absent_chunks,
+        "mending": mending,
+        "found_core_size": f.core_size,
+    }
+    labelled = f if matrix.row_labels is None else f.replace(labels=matrix.row_labels)
+    return labelled.annotated(info, {MARK_PREFIX + key: values for key, values in (marks or {}).items()})
 
 
 def stored_marks(f: Factorization) -> Marks:
@@ -64,7 +79,7 @@ def with_probes(
     products = np.ldexp(survey.coordinates.reshape(size, -1, MORE_PROBES).sum(axis=1), exponent)
     missed = (products - f @ vectors) / (f.norm or 1) * np.sqrt(MORE_PROBES)
     extras = {"probes": np.ldexp(survey.products, exponent), "missed_probes": missed.astype(np.float32)}
-    f = f.replace(extras={**f.extras, **extras})
+    f = f.annotated(extras=extras)
     return _with_confirmed_error(f, source, seed) if source is not None and source.is_sparse else f
 
 
@@ -87,11 +102,6 @@ def _with_confirmed_error(f: Factorization, source: Source, seed: int) -> Factor
     return f.replace(level_errors=f.level_errors * (squares.mean() / stated), info=info)
 
 
-def array_of(sketch: Sketch) -> np.ndarray:
-    """Its values, without a copy if they are in memory already."""
-    return sketch.values.array if isinstance(sketch.values, ArraySource) else sketch.to_array()
-
-
 def keeping(f: Factorization, kept: Kept) -> Factorization:
     """The result made appendable. A `Sketch` in scratch is copied when the job's result is stored."""
     if isinstance(kept, Sketch):
@@ -108,9 +118,7 @@ def keeping(f: Factorization, kept: Kept) -> Factorization:
         lazy, form = {"sketch": np.column_stack([*entries.coords, entries.data])}, {"form": "sparse"}
     else:
         lazy, form = {"sketch": kept.read(slice(None), slice(None))}, {"form": "dense"}
-    return f.replace(
-        lazy={name: LazyArray(part) for name, part in lazy.items()}, info={**f.info, "sketch": form}
-    )
+    return f.annotated({"sketch": form}, lazy={name: LazyArray(part) for name, part in lazy.items()})
 
 
 def kept_by(f: Factorization) -> Kept:

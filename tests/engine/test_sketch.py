@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from distmmf.jobs.job import run_job
-from distmmf.mmf.engine.estimates import branch_blocks
+from distmmf.mmf.engine.estimates import branch_blocks, unrotated_branch_blocks
 from distmmf.mmf.engine.insertion import insert_rows
 from distmmf.mmf.engine.measure import measure
 from distmmf.mmf.engine.options import Options
@@ -82,6 +82,8 @@ def test_a_branch_is_exact_inside_and_unbiased_outside():
     assert branch_blocks(rows @ random, random[:256])[1].trace() == pytest.approx(
         np.square(rows).sum(), rel=0.01
     )
+    from_sparse_rows = unrotated_branch_blocks(rows @ random, 0, np.arange(256))
+    np.testing.assert_allclose(from_sparse_rows, branch_blocks(rows @ random, random[:256]), atol=1e-8)
 
 
 @pytest.fixture(scope="module")

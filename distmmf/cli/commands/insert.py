@@ -47,7 +47,7 @@ def insert(
 
     SOURCE is read, and a matrix derived from it, as in the first run. That run's --max-error holds too.
     """
-    from distmmf.mmf.growth.update import Report
+    from distmmf.mmf.growth.report import Report
     from distmmf.mmf.insert import InsertRequest
 
     request = InsertRequest.open(store, source, new_rows, given, derivation)

@@ -7,7 +7,13 @@ from scipy.linalg.lapack import dtrtri
 
 from distmmf.jobs.job import Job
 from distmmf.kernels.apply.rotate import rotate_rows
-from distmmf.mmf.engine.random_matrix import HELD_OUT, HELD_OUT_COLUMNS, random_rows
+from distmmf.mmf.engine.random_matrix import (
+    HELD_OUT,
+    HELD_OUT_COLUMNS,
+    SEARCH_COLUMNS,
+    random_entries,
+    random_rows,
+)
 from distmmf.mmf.engine.sketch import Sketch
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime import workspace
@@ -18,15 +24,33 @@ RIDGE = 1e-13
 
 
 def branch_blocks(y: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A branch's block `A` and the Gram matrix `G` of its rows, from their n ≤ 256 rows of the s searched columns.
-
-    `Â = y wᵀ(w wᵀ)⁻¹` is the regression of `y` on `w`, and `E` is the Gram matrix of what it leaves. That remainder
-    stands for the columns outside the branch. Some of them have leaked into `Â`, which its weight makes up for.
-    """
-    size, columns = y.shape
-    both = np.concatenate([y, w], out=workspace((2 * size, columns), np.float64))
+    """A branch's block `A` and the Gram matrix `G` of its rows, from their searched columns."""
+    size = len(y)
+    both = np.concatenate([y, w], out=workspace((2 * size, SEARCH_COLUMNS), np.float64))
     products = both @ both.T
-    squares, cross, overlaps = products[:size, :size], products[size:, :size], products[size:, size:]
+    return _regress(products[:size, :size], products[size:, :size], products[size:, size:])
+
+
+def unrotated_branch_blocks(y: np.ndarray, seed: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same for rows that no level has rotated. Their `w` is still sparse, which saves most of the work."""
+    by_column = workspace((SEARCH_COLUMNS, len(y)), np.float64)
+    by_column[:] = y.T
+    cross, overlaps = np.zeros((2, len(y), len(y)))
+    places, weights = (entries.T[:-1, :, None] for entries in random_entries(seed, rows))
+    for place, weight in zip(places, weights, strict=True):
+        cross += weight * by_column[place[:, 0]]
+        first, second = np.nonzero(place == place.T)
+        overlaps[first, second] += weight[first, 0] * weight[second, 0]
+    return _regress(by_column.T @ by_column, cross, overlaps)
+
+
+def _regress(squares: np.ndarray, cross: np.ndarray, overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`A` and `G` from `y yᵀ`, `w yᵀ` and `w wᵀ`.
+
+    `Â = y wᵀ(w wᵀ)⁻¹` is the regression of `y` on `w`. What it leaves of `y` stands for the columns outside the
+    branch. Some of those have leaked into `Â`, and the remainder's weight makes up for that.
+    """
+    size, columns = len(squares), SEARCH_COLUMNS
     overlaps.flat[:: size + 1] += RIDGE
     whitener = dtrtri(np.linalg.cholesky(overlaps).T)[0]
     explained = whitener.T @ cross

@@ -19,7 +19,7 @@ from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.shuffle import Sent, joined
 from distmmf.runtime import workspace
 
-TILE_WIDTH = 32
+COLUMNS_AT_ONCE = 32
 
 Writer = Callable[["SideRotation", range, np.ndarray], Arrays]
 """It stores the entries of a run of surviving rows, and returns arrays by row."""
@@ -121,8 +121,8 @@ class SideRotation:
         levels, new_row = compression.levels(range(branch, branch + 1)), compression.new_rows(branch)
         tuples = compression.routing.within(branch, compression.tuples[levels])
         rotations = compression.rotations[levels]
-        tile = workspace((len(new_row), TILE_WIDTH), np.float64)
-        out = workspace(16 * BRANCH_SIZE * TILE_WIDTH, ENTRY)
+        tile = workspace((len(new_row), COLUMNS_AT_ONCE), np.float64)
+        out = workspace(16 * BRANCH_SIZE * COLUMNS_AT_ONCE, ENTRY)
         bits = out["value"].view(np.int64)
         while len(entries):
             read, written, squares = rotate_entries(

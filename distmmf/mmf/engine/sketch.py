@@ -39,7 +39,13 @@ class Sketch:
     exponent: int
 
     def to_array(self) -> np.ndarray:
+        """The values. They are not copied if they are in memory already."""
+        if isinstance(self.values, ArraySource):
+            return self.values.array
         return self.values.read(slice(None), slice(None))
+
+    def in_memory(self) -> Sketch:
+        return replace(self, values=ArraySource(self.to_array(), "the sketch"))
 
 
 def sketch_matrix(source: Source, job: Job, seed: int, exponent: int = 0) -> Sketch:

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from distmmf.jobs.job import Arrays
 from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.mmf.engine.active import Blocks, Compression, Stage, heirs
-from distmmf.mmf.engine.estimates import branch_blocks, fit_block
+from distmmf.mmf.engine.estimates import branch_blocks, fit_block, unrotated_branch_blocks
 from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_entries
 from distmmf.mmf.engine.route import Routing
@@ -106,8 +106,10 @@ def _branch_blocks(
     dealt: Dealt, seed: int, group: int, routing: Routing
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for branch, rows in dealt.branches(group, routing):
-        y, w = np.hsplit(_with_random_rows(rows, seed, routing.members(branch)), 2)
-        yield branch_blocks(y[:, SEARCHED], w[:, SEARCHED])
+        if dealt.width == WIDTH:
+            yield unrotated_branch_blocks(rows[:, SEARCHED], seed, routing.members(branch))
+        else:
+            yield branch_blocks(*(side[:, SEARCHED] for side in np.hsplit(rows, 2)))
 
 
 def _rotate_group(group: int, dealt: Dealt, compression: Compression, seed: int, folder: str) -> Arrays:

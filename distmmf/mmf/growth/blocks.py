@@ -5,10 +5,30 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import block_array
 
+from distmmf.jobs.job import Job
 from distmmf.sources import Source
 from distmmf.sources.arrays import ArraySource
+from distmmf.sources.passes import Strip, StripPasses
 from distmmf.sources.sparse import SparseSource, in_memory
 from distmmf.sources.views import View
+
+HELD_SHARE = 1 / 4
+"""New rows stay in memory if they take up to this share of a task's."""
+
+
+def read_once(strip: Source, job: Job) -> Source:
+    """New rows in memory, if they fit and the tasks run in this process. An insert goes over them three times."""
+    is_too_large = strip.nbytes > HELD_SHARE * job.runner.memory
+    if strip.is_sparse or isinstance(strip, ArraySource) or is_too_large or not job.runner.in_process:
+        return strip
+    values = np.empty(strip.shape, strip.dtype)
+
+    def fill(columns: Strip) -> None:
+        values[:, columns.span] = columns.read()
+
+    StripPasses(job, strip, axis=1).map("Reading the new rows", fill)
+    described = {name: getattr(strip, name) for name in ("row_labels", "column_labels", "stored_dtype")}
+    return ArraySource(values, strip.name).replace(**described)
 
 
 def window(source: Source, rows: slice, columns: slice) -> Source:

@@ -9,10 +9,9 @@ from distmmf.kernels.apply.rotate import rotation_scratch
 from distmmf.kernels.apply.schedule import Schedule, depth_first
 from distmmf.kernels.replay import SketchRows, Work, load_row, replay_levels
 from distmmf.kernels.search.greedy import Levels, search_branch
-from distmmf.mmf.engine.estimates import branch_blocks, fit_block
+from distmmf.mmf.engine.estimates import fit_block, unrotated_branch_blocks
 from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS, SEARCHED, WIDTH, random_rows
 from distmmf.mmf.engine.sketch import Sketch
-from distmmf.mmf.record import array_of
 from distmmf.mmf.refinement import with_trunk
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime import workspace
@@ -24,7 +23,7 @@ ROWS_AT_ONCE = 6
 
 def open_levels(f: Factorization, sketch: Sketch, job: Job, refit_steps: int) -> Factorization:
     """`f` with the new rows of a grown matrix, whose sketch the driver holds. All its tuples stand."""
-    y = array_of(sketch)
+    y = sketch.to_array()
     with job.runner.timed("Opening levels for the new rows"):
         fine = slice(f.fine_levels)
         old = Levels(f.tuples[fine], f.rotations[fine], f.wavelet_diagonal[fine], f.level_errors[fine])
@@ -46,7 +45,7 @@ def _first_levels(sketch: Sketch, y: np.ndarray, old_size: int, order: int) -> l
         rows = np.r_[near[(near < old_size) | (near > new[-1])], new]
         if len(rows) == len(new):  # A branch needs one row that does not retire.
             rows = np.r_[0, new]
-        block, gram = branch_blocks(y[rows, SEARCHED], random_rows(sketch.seed, rows).toarray()[:, SEARCHED])
+        block, gram = unrotated_branch_blocks(y[rows, SEARCHED], sketch.seed, rows)
         no_tuples, staying = np.empty((0, order), np.int64), len(rows) - len(new)
         levels, _ = search_branch(
             block, gram, len(new), order, no_tuples, 0, protected=staying, sketched=True

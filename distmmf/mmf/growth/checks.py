@@ -7,7 +7,7 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
 from distmmf.mmf.engine.scaling import safe_exponent, scaled
-from distmmf.mmf.engine.sketch import symmetric_strips
+from distmmf.mmf.engine.tiles import symmetric_strips
 from distmmf.mmf.growth.blocks import window
 from distmmf.mmf.record import stored_marks
 from distmmf.mmf.result.factorization import Factorization

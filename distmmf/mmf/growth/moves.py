@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
-from distmmf.mmf.engine.active import Active
 from distmmf.mmf.engine.estimates import with_held_out_error
 from distmmf.mmf.engine.insertion import insert_rows
 from distmmf.mmf.engine.options import Options
@@ -18,12 +17,11 @@ from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS
 from distmmf.mmf.engine.search import NARROW, SearchRule
 from distmmf.mmf.engine.sketch import Sketch
 from distmmf.mmf.engine.sketched import sketched
-from distmmf.mmf.engine.survey import Survey
 from distmmf.mmf.growth.cheap_move import open_levels
+from distmmf.mmf.growth.grown import Grown
 from distmmf.mmf.record import search_figures
 from distmmf.mmf.refinement import measured, refine, refine_from_sketch
 from distmmf.mmf.result.factorization import Factorization
-from distmmf.sources import Source
 
 logger = logging.getLogger("distmmf")
 
@@ -41,41 +39,19 @@ REFIT_STEPS = 24
 ROUNDING = 1e-6
 
 
-@dataclass(frozen=True)
-class Grown:
-    """What is known of the grown matrix."""
-
-    survey: Survey
-    exponent: int
-    sketch: Sketch | None
-    """A large sparse matrix has none."""
-    held: Sketch | None
-    """The same with its values in the driver's memory, if they fit there."""
-    source: Source | None
-    """The matrix, prepared and symmetric, if it is at hand."""
-    active: Active | None
-    """That matrix, for a search that measures it."""
-    keeps_entries: bool
-    """Whether the matrix is its own sketch."""
-
-    @property
-    def size(self) -> int:
-        return len(self.survey.squares)
-
-
 def take_new_rows(
     f: Factorization, grown: Grown, options: Options, job: Job
 ) -> tuple[Factorization, str | None]:
     """The grown matrix's factorization, and why its levels were searched again, if they were."""
     searched = f.info["last_search"] if f.info.get("found_core_size") == f.core_size else search_figures(f)
     reason = _obstacle(f, grown, options, searched)
-    if reason is None and grown.held is not None:
-        result = _cheap_move(f, grown.held, grown, options, job)
+    if reason is None and grown.held_sketch is not None:
+        result = _cheap_move(f, grown.held_sketch, grown, options, job)
         if (reason := _loss_of_quality(result, searched, options)) is None:
-            return result.replace(info={**result.info, "last_search": searched}), None
+            return result.annotated(info={"last_search": searched}), None
     logger.info("Searching again, because %s", reason)
     result = _thorough_move(f, grown, options, job)
-    return result.replace(info={**result.info, "last_search": search_figures(result)}), reason
+    return result.annotated(info={"last_search": search_figures(result)}), reason
 
 
 def _obstacle(f: Factorization, grown: Grown, options: Options, searched: dict[str, float]) -> str | None:
@@ -86,7 +62,7 @@ def _obstacle(f: Factorization, grown: Grown, options: Options, searched: dict[s
         return f"the matrix has grown by {grown.size / searched['size'] - 1:.0%} since the last search"
     if options.tolerance is None and options.least_core(grown.size) != f.core_size:
         return "the core grows with so small a matrix"
-    if grown.held is None:
+    if grown.held_sketch is None:
         return "the sketch is too large for the driver's memory"
     if f.shape[0] - f.fine_levels > FITTED_TRUNK and not _needs_entries(f.core_size, grown):
         return "the trunk is too large to be refitted from the sketch"
@@ -126,7 +102,7 @@ def _thorough_move(f: Factorization, grown: Grown, options: Options, job: Job) -
             "Pass the whole grown matrix in place of its new rows."
         )
     result = insert_rows(grown.active, rule, job, options, grown.exponent, REFIT_STEPS)
-    return refine(result, grown.source, None if grown.keeps_entries else grown.sketch, job, options.refine)
+    return refine(result, grown.source, None if grown.from_entries else grown.sketch, job, options.refine)
 
 
 class _SketchOptions(Options):
@@ -136,7 +112,7 @@ class _SketchOptions(Options):
 
 def _needs_entries(core_size: int, grown: Grown) -> bool:
     """Whether `H` is to come from the matrix: the result keeps it, or the sketch would leave the core noisy."""
-    return grown.keeps_entries or (grown.source is not None and 2 * core_size > FITTED_TRUNK)
+    return grown.from_entries or (grown.source is not None and 2 * core_size > FITTED_TRUNK)
 
 
 def _estimated(f: Factorization, grown: Grown, options: Options, job: Job) -> Factorization:

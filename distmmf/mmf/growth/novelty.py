@@ -6,6 +6,7 @@ import numpy as np
 
 from distmmf.jobs.job import Job
 from distmmf.kernels.apply.rotate import rotate_rows, unrotate_rows
+from distmmf.linalg.operands import TILE_WIDTH
 from distmmf.mmf.engine.scaling import safe_exponent, scaled
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime import workspace
@@ -14,10 +15,13 @@ from distmmf.sources.passes import Passes
 from distmmf.sources.protocol import spans
 from distmmf.sources.views import transpose_into
 
-TILE_WIDTH = 64
+
+def with_novelty(new: Factorization, old: Factorization, strip: Source, job: Job) -> Factorization:
+    """`new`, with the novelty that its new rows had for `old`."""
+    return new.annotated(extras={"novelty": _novelty(old, strip, job)})
 
 
-def novelty(f: Factorization, strip: Source, job: Job) -> np.ndarray:
+def _novelty(f: Factorization, strip: Source, job: Job) -> np.ndarray:
     """For each new row, the share of its norm, over the old columns and its own, that the core does not span."""
     strip = scaled(strip, safe_exponent(f.norm, strip.dtype))
     if strip.is_sparse:

@@ -11,6 +11,7 @@ from distmmf.mmf.growth.reopening import recipe_of
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.sources import Source
 from distmmf.sources.labels import take_columns
+from distmmf.sources.markers import watch_matrix
 from distmmf.sources.opening import announce, open_source
 from distmmf.sources.options import ReadOptions
 from distmmf.sources.protocol import show_label
@@ -44,6 +45,8 @@ def open_strip(f: Factorization, rows: Any, options: dict[str, Any]) -> Source:
     rows = rows[None] if isinstance(rows, np.ndarray) and rows.ndim == 1 else rows
     strip = announce(open_source(rows, "any", ReadOptions(**options)), "new rows", "columns")
     _require_width(f, strip)
+    if options.get("missing") is None and not isinstance(rows, Source):
+        strip = watch_matrix(strip)
     return _labelled(f, strip)
 
 

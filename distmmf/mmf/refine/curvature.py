@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from distmmf.kernels.apply.pairs import add_level_products
-from distmmf.mmf.refine.residual import TILE_WIDTH, Basis
+from distmmf.linalg.operands import TILE_WIDTH
+from distmmf.mmf.refine.residual import Basis
 from distmmf.mmf.refine.turns import above_diagonal, levels_last, skew, times
 
 DAMPING = 2e-3

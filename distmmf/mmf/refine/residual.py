@@ -19,6 +19,7 @@ from distmmf.jobs.job import Job
 from distmmf.kernels.apply.basis import level_links, reach_levels
 from distmmf.kernels.apply.pairs import add_level_products, add_row_products, fill_pair, subtract_scaled
 from distmmf.kernels.apply.rotate import rotate_rows
+from distmmf.linalg.operands import TILE_WIDTH
 from distmmf.linalg.streaming import Pass, Stream, Sums
 from distmmf.mmf.graph.hierarchy import hierarchy
 from distmmf.mmf.result.factorization import Factorization
@@ -26,7 +27,6 @@ from distmmf.runtime import workspace
 from distmmf.sources import Source
 from distmmf.sources.protocol import spans
 
-TILE_WIDTH = 64
 SPARSE_TILE_WIDTH = 32
 
 

@@ -17,13 +17,13 @@ from distmmf.kernels.apply.misses import add_gradient
 from distmmf.kernels.apply.pairs import add_row_products
 from distmmf.kernels.apply.rotate import rotate_rows, rotation_scratch
 from distmmf.kernels.memory import aligned_empty
+from distmmf.linalg.operands import TILE_WIDTH
 from distmmf.mmf.refine.descent import Objective, State
 from distmmf.runtime import Runner, workspace
 from distmmf.sources import Source
 from distmmf.sources.passes import add
 from distmmf.sources.protocol import spans
 
-TILE_WIDTH = 64
 TASKS = 8
 """It is fixed, so that the order of the sums does not depend on the machine."""
 ROWS_AT_ONCE = 1024

@@ -213,6 +213,23 @@ class Factorization(MultiresolutionOperator):
         """A new factorization with some of the constructor's arguments changed."""
         return Factorization(**{**self._arguments(), **changes})
 
+    def annotated(
+        self,
+        info: Mapping[str, Any] = MappingProxyType({}),
+        extras: Mapping[str, np.ndarray] = MappingProxyType({}),
+        lazy: Mapping[str, LazyArray] | None = None,
+    ) -> Factorization:
+        """The same levels with more `info` and `extras`, or another sketch. They are not copied or checked again."""
+        other = object.__new__(Factorization)
+        vars(other).update(
+            vars(self),
+            _info=self._info | copy.deepcopy(dict(info)),
+            extras=MappingProxyType({**self.extras, **{name: frozen(part) for name, part in extras.items()}}),
+            lazy=self.lazy if lazy is None else MappingProxyType(dict(lazy)),
+        )
+        vars(other).pop("_remainder", None)
+        return other
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self._arguments(),)
 
