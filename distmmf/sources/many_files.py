@@ -16,11 +16,13 @@ from distmmf.sources.joined import RowsLeftOut, join_rows
 from distmmf.sources.labels import UnknownColumnError, counts_up
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Layout, Source, show_label
-from distmmf.sources.readers.failures import reading
-from distmmf.sources.readers.file_lists import Part, Parts
-from distmmf.sources.readers.files import open_file
+from distmmf.sources.readers.failures import NoRowsError, reading
+from distmmf.sources.readers.file_lists import Part, Parts, is_share
+from distmmf.sources.readers.files import FORMATS, open_file
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.parquet import ParquetColumns
+from distmmf.sources.readers.text.delimited import DelimitedText
+from distmmf.sources.readers.text.edge_lists import is_edge_list, read_edges
 from distmmf.sources.spill import load_if_small
 
 _SAME_CALENDARS = {
@@ -34,31 +36,44 @@ logger = logging.getLogger("distmmf")
 
 
 def open_parts(found: Parts, role: Role, options: ReadOptions) -> Source:
-    """The table of all the files' samples or, from Parquet files, the graph of all their edges."""
+    """The table of all the files' samples, or the graph of all their edges."""
     files = [InputFile.at(part.location) for part in found.parts]
     origins = (found.folder,) if found.folder else tuple(file.url for file in files)
     if twice := [url for url, count in Counter(file.url for file in files).items() if count > 1]:
         raise InputError(f"{twice[0]} is named twice")
-    source = _edges(files, found.name, role, options) or _table(found, options)
-    return source.replace(origin=origins[0], other_origins=origins[1:])
+    with reading(found.name):
+        graph = _edges(files, found.name, role, options)
+    return (graph or _table(found, options)).replace(origin=origins[0], other_origins=origins[1:])
 
 
 def _edges(files: list[InputFile], name: str, role: Role, options: ReadOptions) -> Source | None:
     if (role == "table" and not options.wants_edges) or not files[0].place.is_file():
         return None
-    with reading(name), files[0].open() as stream:
-        if stream.read(4) == b"PAR1" and (columns := ParquetColumns(files, name)).lists_edges(role, options):
-            options.require_use("parquet", name)
-            return columns.read_edges(options)
-    if options.wants_edges or files[0].suffix in (".edges", ".edgelist"):
-        raise InputError(f"an edge list in text must be one file; join the files of {name} first")
+    with files[0].open() as stream:
+        is_parquet = stream.read(4) == b"PAR1"
+    if is_parquet:
+        columns = ParquetColumns(files, name)
+        return columns.read_edges(options) if columns.lists_edges(role, options) else None
+    texts = (DelimitedText.in_file(file, options) for file in files)
+    is_said = options.wants_edges or files[0].suffix in FORMATS["edges"].suffixes
+    is_text = files[0].suffix in (".csv", ".tsv", ".txt") and options.format is None
+    if is_said or (
+        is_text and role != "any" and is_edge_list(DelimitedText.in_file(files[0], options), role)
+    ):
+        return read_edges(texts, name, options)
     return None
 
 
 def _table(found: Parts, options: ReadOptions) -> Source:
     opened: list[tuple[Source, Part, np.ndarray | None]] = []
     for part in found.parts:
-        if (table := _open_part(part, options)).shape[0]:
+        try:
+            table = _open_part(part, options)
+        except NoRowsError:
+            if is_share(part.location):
+                continue
+            raise
+        if table.shape[0]:
             if not options.allow_absent:
                 check_absent_table_chunks(table)
             first = opened[0][0] if opened else table

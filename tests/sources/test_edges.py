@@ -45,6 +45,9 @@ def test_weighted_edges_between_names(saved):
         ("from,to,n\n#a,#b,5\n#b,x,7\n", None, {}),
         ("0,1,2\n1,2,5\n2,3,7\n", "--header", {"header": True}),
         ("3 3 2\n1 2 5\n2 3 7\n", "--header", {"header": True}),
+        ("3 2\n0 1 5\n1 2 7\n", "--skip-line 1", {"skip_lines": 1}),
+        ("# source target time\n1 2 5\n2 3 7\n", "--variable", {"variable": "time"}),
+        ("% asym positive\n1 2  5 9\n2 3  7 8\n" + "3 3  0 7\n" * 9, "--variable", {"variable": "2"}),
         ("from,to,time\n1,2,5\n2,3,7\n", "--variable", {"variable": "time"}),
         ("id,from,to,n\n8,1,2,5\n9,2,3,7\n", "--drop", {"drop": "id"}),
     ],
@@ -54,6 +57,27 @@ def test_the_columns_of_an_edge_list(saved, text, message, options):
         with pytest.raises(InputError, match=message):
             distmmf.laplacian(saved(text))
     assert whole(distmmf.laplacian(saved(text), **options)).tolist() == [[5, -5, 0], [-5, 12, -7], [0, -7, 7]]
+
+
+@pytest.mark.parametrize(
+    ("text", "advice", "options"),
+    [
+        ("4 4\n0 1\n1 2\n2 3\n3 0\n", "--header", {"header": True}),
+        ("a binds b\nb binds c\nc binds d\nd binds a\n", "--nodes", {"nodes": (0, 2), "drop": 1}),
+    ],
+)
+def test_a_ring_of_four_gains_no_node(saved, text, advice, options):
+    with pytest.raises(InputError, match=advice):
+        distmmf.laplacian(saved(text))
+    assert whole(distmmf.laplacian(saved(text), **options)).diagonal().tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("write", [pd.DataFrame.to_csv, pd.DataFrame.to_parquet])
+def test_edges_in_many_files(tmp_path, write):
+    frame = pd.DataFrame(EDGES, columns=["u", "v"])
+    for top in (0, 5):
+        write(frame[top : top + 5], tmp_path / f"part-{top}.{write.__name__[3:]}", index=False)
+    np.testing.assert_array_equal(whole(distmmf.laplacian(tmp_path)), np.diag(ADJACENCY.sum(1)) - ADJACENCY)
 
 
 def test_a_frame_of_edges():

@@ -205,6 +205,17 @@ def test_each_parquet_file_has_its_own_types_and_may_be_empty(tmp_path):
     np.testing.assert_array_equal(whole(open_table(tmp_path)), expected)
 
 
+@pytest.mark.parametrize("name", ["part-0000{}-3f2a-c000.csv", "part-0000{}", "{}.part"])
+@pytest.mark.parametrize("header", [False, True])
+def test_a_task_may_have_written_no_rows(tmp_path, name, header):
+    for task, rows in enumerate((FRAME[:0], FRAME[:20], FRAME[:0], FRAME[20:])):
+        rows.to_csv(tmp_path / name.format(task), header=header)
+    np.testing.assert_array_equal(whole(open_table(tmp_path)), VALUES)
+    (tmp_path / name.format(0)).rename(failed := tmp_path / "2001.csv")
+    with pytest.raises(InputError, match=r"2001\.csv is empty"):
+        open_table([failed, tmp_path / name.format(1)])
+
+
 def test_a_stale_range_index_is_ignored(tmp_path):
     table = pa.Table.from_pandas(FRAME.set_axis(range(100, 160)))
     pq.write_table(table, tmp_path / "all.parquet")

@@ -4,6 +4,8 @@ import logging
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from distmmf import InputError, open_matrix, open_table
@@ -86,6 +88,8 @@ def test_a_numeric_index_is_not_a_feature(saved, name):
         ("a,b\n1,2\n#N/A,4\n# 5,6\n7,8\n", [[1, 2], [np.nan, 4], [7, 8]]),
         (",a,b\nx,1,2\n% growth,3,4\n# of staff,5,6\n# a note, no more, here\n", [[1, 2], [3, 4], [5, 6]]),
         ("NO,NO2\n12,30\n15,33\n", [[12, 30], [15, 33]]),
+        ("a,b\n1.5,true\n2.5,false\n", [[1.5, 1], [2.5, 0]]),
+        ("2\t3\nName\ta\tb\tc\nx\t1.5\t2\t7\ny\t3\t5\t1\n", [[1.5, 2, 7], [3, 5, 1]]),
         ("a,b\n1.5,TRUE\n2.5,False\n", [[1.5, 1], [2.5, 0]]),
         (",,a\n1,0,.5\n1,1,.7\n2,0,.2\n", [[0.5], [0.7], [0.2]]),
         ("Date,a\n20200103,1\n20200102,3\n", [[1], [3]]),
@@ -127,6 +131,8 @@ def test_small_tables(saved, text, values):
         ("a,w\n1.5,5 kg\n2.5,6 kg\n", "column 'w'", {"drop": "w"}, (2, 1)),
         ("a\n12,5\n7,25\n", "--delimiter", {"delimiter": ";"}, (2, 1)),
         ("a;b\n1,234;2,500\n3,100;4\n", "--decimal", {"decimal": ","}, (2, 2)),
+        ("id,a,part\n1,64,Soprano 1\n2,62,Alto 2\n", "--drop 'part'", {"drop": "part"}, (2, 1)),
+        ("id\ta\tpart\n1\t64\tSoprano 1\n2\t62\tAlto 2\n", "--drop 'part'", {"drop": "part"}, (2, 1)),
         ("k,v,note\na,1,x\nb,2,y\n", "--drop 'note'", {"drop": "note"}, (2, 1)),
         ("3,7,9\n1.5,2\n3,4\n6,1\n", "line 1 .* 3 fields where 2", {"skip_rows": 1}, (3, 2)),
         ("é,b\n1,2\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, (1, 2)),
@@ -194,6 +200,16 @@ def test_parquet_parts_are_matched_by_name_and_keep_every_index_level(tmp_path):
     frame[4:].iloc[:, ::-1].to_parquet(tmp_path / "1.parquet")
     np.testing.assert_array_equal(whole(open_table(tmp_path)), VALUES)
     assert labels(open_table(tmp_path)) == labels(open_table(frame))
+
+
+def test_pandas_indexes_in_parquet_stay_labels(tmp_path):
+    monthly = FRAME.set_axis(pd.period_range("2020-01", periods=9, freq="M"))
+    monthly.to_parquet(tmp_path / "months.parquet")
+    assert open_table(tmp_path / "months.parquet").row_labels[1] == "2020-02"
+    # Other tools keep the column of pandas' index, but not its description.
+    table = pa.Table.from_pandas(FRAME.set_axis([5, 3, 8, 1, 9, 0, 2, 7, 4]))
+    pq.write_table(table.replace_schema_metadata(), tmp_path / "bare.parquet")
+    np.testing.assert_array_equal(whole(open_table(tmp_path / "bare.parquet")), VALUES)
 
 
 def test_columns_are_aligned_with_rows(saved):

@@ -101,6 +101,12 @@ def test_a_bare_triangle_may_lack_its_diagonal(saved, part, delimiter):
     )
 
 
+def test_plinks_distances_begin_with_no_count(saved):
+    saved("a\ta\nb\tb\nc\tc\nd\td\n", "a.dist.id")
+    source = open_matrix(saved("85\n84\t82\n89\t80\t86\n", "a.dist"))
+    assert (whole(source)[:, 0].tolist(), source.row_labels.tolist()) == ([0, 85, 84, 89], list("abcd"))
+
+
 def test_a_header_with_one_name_more_than_the_rows(saved):
     path = saved("a,b,c,d\nb,3\nc,5,4\nd,7,6,2\n")
     with pytest.raises(InputError, match="--diagonal or --no-diagonal"):
@@ -174,7 +180,7 @@ def test_matrix_market_whole_and_cut_short(tmp_path, form, symmetry, matrix):
     ["%%MatrixMarket matrix coordinate integer symmetric", "%matrixmarket MATRIX  coordinate Real symmetric"],
 )
 def test_matrix_market_numbers_are_read_whole(saved, name, banner):
-    path = saved(f'{banner}\n% a "note\n\n 2 2 3\n1 1 1.5D+02\n2\t1   0.5\n%one more note\n2 2 1e+05', name)
+    path = saved(f'{banner}\n%a "note\n\n 2 2 3\n1 1 1.5D+02\n2\t1   0.5\n%one more note\n2 2 1e+05', name)
     assert whole(open_matrix(path)).tolist() == [[150, 0.5], [0.5, 1e5]]
 
 

@@ -10,7 +10,7 @@ from distmmf.errors import InputError
 
 GAPS = frozenset(["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "None"])
 
-_TRUTHS = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
+_TRUTHS = {"TRUE": 1.0, "True": 1.0, "true": 1.0, "FALSE": 0.0, "False": 0.0, "false": 0.0}
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
@@ -22,7 +22,7 @@ _MEASUREMENT = re.compile(r"\W+|[-+<>~]?\d+([.,]\d+)? ?[^\W\d]{0,3}\W?|#[A-Z/0]+
 _SHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _INDEX_NAME = re.compile(
     r"(?i:#|row[ ._]?(names?|labels?|no|num(ber)?)?|index|idx|id|.+[ ._-]id|unnamed: ?\d+|\.\.\.1|name|sample|no\.)"
-    r"|[Nn]o|.+[a-z]I[dD]"
+    r"|[Nn]o|.+[a-z]I[dD]|__\w*index\w*__"
 )
 _END_NAME = re.compile(r"(source|target|from|to|src|dst|dest|head|tail|node|vertex)([ ._]?(node|id|[\dab]))*")
 _TIME_NAME = re.compile(r"(date|time|datetime|timestamp|year|frame|step)( ?[\[(].*)?", re.IGNORECASE)

@@ -103,7 +103,7 @@ class EdgeList:
         )
         if has_room and not any(names_a_time(self._titles[column]) for column in candidates[:2]):
             return candidates[:2]
-        raise self._undecided_nodes(candidates)
+        raise self.undecided_nodes(candidates)
 
     def _number_nodes(self, ids: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
         """The sorted nodes, and the places among them of all heads and of all tails."""
@@ -153,7 +153,7 @@ class EdgeList:
         if ends_are_guess and heads.dtype.kind == "i" and 4 * np.isin(heads, tails).sum() < len(heads):
             third = np.unique(weights)
             if 2 * np.isin(third, tails).sum() >= max(len(third), len(tails), 6):
-                raise self._undecided_nodes([*self.ends, self.weight or 0])
+                raise self.undecided_nodes([*self.ends, self.weight or 0])
 
     def _has_two_kinds_of_nodes(self, comments: str) -> bool:
         """Whether an id that stands in both columns means two nodes, as it may for users and items."""
@@ -167,7 +167,7 @@ class EdgeList:
             )
         return False
 
-    def _undecided_nodes(self, columns: list[int]) -> InputError:
+    def undecided_nodes(self, columns: list[int]) -> InputError:
         return InputError(
             f"the nodes of {self._name} may be any two of the columns {self._listed(columns)}; "
             "name them with --nodes A B (nodes=), and any weights with --variable (variable=)"

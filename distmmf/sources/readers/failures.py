@@ -14,6 +14,10 @@ OWN_ERRORS = (InputError, TryAgainError, MemoryError)
 _SYSTEM_FAULTS = ("EAGAIN", "EDQUOT", "EIO", "EMFILE", "ENOMEM", "ENOSPC", "ENOTCONN", "ESTALE", "ETIMEDOUT")
 
 
+class NoRowsError(InputError):
+    """A file holds nothing, or only a header."""
+
+
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     """Read a block of an input that has been opened, perhaps by another machine."""

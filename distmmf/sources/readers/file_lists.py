@@ -18,6 +18,7 @@ _KINDS = {
     "Parquet": (".parquet", ".parq", ".pq"),
     "NetCDF": (".nc", ".nc4", ".cdf", ".h5", ".hdf5"),
     "CSV": (".csv", ".tsv", ".txt", ".dat"),
+    "Dask's CSV": (".part",),
     "NumPy": (".npy",),
     "Excel": (".xlsx",),
 }
@@ -92,7 +93,7 @@ def _in_folder(given: str) -> list[str]:
         raise InputError(f"{given} {_MISLEADING[min(found)]}")
     paths = [path for path in folder.listing() if not _NO_DATA.search(path)]
     endings = {InputFile(path, path).suffix for path in paths}
-    if not endings & _KIND_BY_ENDING.keys() and not any(map(_keys, paths)):
+    if not endings & _KIND_BY_ENDING.keys() and not any(_keys(path) or is_share(path) for path in paths):
         return []
     # Hive gives its Parquet files no ending.
     if len({_KIND_BY_ENDING.get(ending or ".parquet", ending) for ending in endings}) > 1:
@@ -102,6 +103,11 @@ def _in_folder(given: str) -> list[str]:
             f"choose them with a pattern, such as '{given.rstrip('/')}/*{usual}'"
         )
     return paths
+
+
+def is_share(path: str) -> bool:
+    """Whether a file is named as one task's share of a table, which Spark and Dask write even if it is empty."""
+    return bool(re.search(r"(^|/)(part-[\dmr][^/]*|\d+\.part)$", path))
 
 
 def _keys(path: str) -> dict[str, str]:

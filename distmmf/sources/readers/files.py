@@ -15,7 +15,7 @@ from distmmf.sources.protocol import Source
 from distmmf.sources.readers import cifti
 from distmmf.sources.readers.classic_netcdf import read_classic_netcdf
 from distmmf.sources.readers.condensed import read_condensed
-from distmmf.sources.readers.failures import OWN_ERRORS, is_system_fault, reason
+from distmmf.sources.readers.failures import OWN_ERRORS, NoRowsError, is_system_fault, reason
 from distmmf.sources.readers.hdf5 import read_hdf5
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.matlab import read_matlab
@@ -57,6 +57,7 @@ _ADVICE = {
     (".zip", ".tar", ".tgz", ".7z"): "is an archive; unpack it first",
     (".xls", ".ods"): "is in a spreadsheet format that is not read; save it as .xlsx or CSV",
     (".rds", ".rdata", ".rda"): "is in R's own format; export it with write.csv or Matrix::writeMM",
+    (".feather", ".arrow", ".orc"): "is in a format of tables that is not read; save it as Parquet",
     (".zst",): "is compressed with Zstandard; unpack it first",
     (".hic",): "is in Juicer's format; convert it with hic2cool",
     (".pgen", ".bgen"): "holds genotypes in a format that is not read; convert it with plink2 --make-bed",
@@ -133,7 +134,7 @@ def _file_format(file: InputFile) -> str:
     with file.open() as stream:
         start = stream.read(32)
     if not start:
-        raise InputError(f"{file.name} is empty")
+        raise NoRowsError(f"{file.name} is empty")
     if re.search(r"\.(grm|rel|king|dist|mdist|mibs)\.bin(\.gz)?$", file.url):
         return "grm"
     if start.lstrip(b"\xef\xbb\xbf% \r\n").lower().startswith(b"matrixmarket"):

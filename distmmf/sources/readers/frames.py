@@ -48,15 +48,17 @@ class TypedColumns(ABC):
         )
 
     def lists_edges(self, role: Role, options: ReadOptions) -> bool:
-        """Whether the columns are said to be edges, or are named like edges where a matrix is wanted."""
-        if options.wants_edges or role not in ("matrix", "graph") or not end_columns(self.names, range(3)):
+        """Whether the columns are said to be edges or, where a matrix is wanted, are named or shaped like them."""
+        if options.wants_edges or role not in ("matrix", "graph"):
             return options.wants_edges
+        is_named, width = bool(end_columns(self.names, range(3))), len(self.names)
+        if self.height != width or not is_named:
+            return is_named or (role == "graph" and self.height > width > 1)
         # A square of real numbers, or one with the same labels on both sides, is a matrix whatever they are.
-        if self.height != len(self.names):
-            return True
         return {*self.kinds} != {"f"} and np.asarray(self.labels(None)).tolist() != self.names
 
     def read_edges(self, options: ReadOptions) -> Source:
+        options.require_use("parquet", self.name)
         if options.skip_lines:
             raise InputError(f"--skip-line (skip_lines=) does not apply to the edges in {self.name}")
         edges = EdgeList(self.names, list(range(len(self.names))), options, self.name)

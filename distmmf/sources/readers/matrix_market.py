@@ -33,7 +33,7 @@ _MIRROR_SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric":
 
 def read_matrix_market(file: InputFile, role: Role, options: ReadOptions) -> Source:
     options = replace(options, format="mtx", delimiter=WHITESPACE, decimal=options.decimal or ".")
-    text = DelimitedText(partial(file.open_text, options.encoding), file.name, options)
+    text = DelimitedText.in_file(file, options)
     layout, field, symmetry = _read_banner(text)
     (line, sizes), sign, is_array = text.head[0], _MIRROR_SIGNS[symmetry], layout == "array"
     if len(sizes) != (2 if is_array else 3) or not all(map(str.isdecimal, sizes)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial, reduce
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -36,35 +36,34 @@ class ParquetColumns(TypedColumns):
             schema, metadata = parquet.schema_arrow, parquet.metadata
         self._tops = np.cumsum([0, *(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))])
         self._file, self.name, self.height = files[0], name, metadata.num_rows
-        self._read, described = (
-            cache(partial(_read_column, files)),
-            (schema.pandas_metadata or {}).get("index_columns", []),
-        )
-        self._index = [each for each in described if isinstance(each, str) and each in schema.names]
-        self._ranges = [
-            range(each["start"], each["stop"], each["step"]) for each in described if isinstance(each, dict)
-        ]
-        self._fields, self.has_index = (
-            [field for field in schema if field.name not in self._index],
-            bool(self._index),
-        )
-        self.names, self.kinds = (
-            [each.name for each in self._fields],
-            [_numpy_kind(each.type) for each in self._fields],
-        )
+        self._read = cache(partial(_read_column, files))
+        described = schema.pandas_metadata or {"index_columns": [], "columns": []}
+        self._index = [each for each in described["index_columns"] if each in schema.names]
+        self._ranges = [each for each in described["index_columns"] if isinstance(each, dict)]
+        self._has_periods = any(str(each["numpy_type"]).startswith("period") for each in described["columns"])
+        self._fields = [field for field in schema if field.name not in self._index]
+        self.names, self.has_index = [field.name for field in self._fields], bool(self._index)
+        self.kinds = [_numpy_kind(field.type) for field in self._fields]
 
     def column(self, place: int) -> pa.ChunkedArray:
         return self._read(self.names[place])
 
     def labels(self, place: int | None) -> np.ndarray | None:
-        if levels := [
-            column_labels(self._read(each))
-            for each in (self._index if place is None else [self.names[place]])
-        ]:
-            return reduce(lambda a, b: np.char.add(np.char.add(a.astype(str), " "), b.astype(str)), levels)
+        if place is not None:
+            return column_labels(self.column(place))
+        if len(self._index) == 1 and not self._has_periods:
+            return column_labels(self._read(self._index[0]))
+        if self._index:
+            from pandas import read_parquet
+
+            with self._file.open() as stream:
+                return as_labels(read_parquet(stream, columns=[]).index)
         # A range is stale if rows have been filtered or shared out since pandas described it.
-        counted = [each for each in self._ranges if len(each) == self.height and each != range(self.height)]
-        return np.arange(counted[0].start, counted[0].stop, counted[0].step) if counted else None
+        ranges = (range(each["start"], each["stop"], each["step"]) for each in self._ranges)
+        counted = next(
+            (each for each in ranges if len(each) == self.height and each != range(self.height)), None
+        )
+        return None if counted is None else np.arange(counted.start, counted.stop, counted.step)
 
     def values(self, places: list[int]) -> Source:
         is_narrow = all(

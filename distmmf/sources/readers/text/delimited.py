@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import islice, pairwise
 from typing import IO, Any, NamedTuple
 
@@ -16,6 +17,8 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.sources.options import ReadOptions
 from distmmf.sources.readers.cells import find_decimal, is_comment, may_be_number
+from distmmf.sources.readers.failures import NoRowsError
+from distmmf.sources.readers.input_file import InputFile
 
 WHITESPACE = " "
 PASSAGE_CHARACTERS = 2**21
@@ -70,9 +73,13 @@ class DelimitedText:
         self.comments = [row for row in rows if is_comment(row.cells, self._width)]
         self.head = [row for row in rows if not is_comment(row.cells, self._width)]
         if not self.head:
-            raise InputError(f"{name} is empty: it has no rows of numbers")
+            raise NoRowsError(f"{name} is empty: it has no rows of numbers")
         cells = (cell for row in reversed(self.head) for cell in row.cells)
         self.decimal = options.decimal or find_decimal(cells, self.delimiter, name)
+
+    @classmethod
+    def in_file(cls, file: InputFile, options: ReadOptions) -> DelimitedText:
+        return cls(partial(file.open_text, options.encoding), file.name, options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "head": [], "comments": []}
@@ -196,7 +203,7 @@ def _split(text: str, delimiter: str, first_line: int = 1, name: str = "the text
     """The rows that are not blank. Unlike Arrow, this takes rows of any length, and tells their lines."""
     lines = io.StringIO(single_spaced(text.encode()).decode() if delimiter == WHITESPACE else text)
     # A quote in a comment must not open a cell.
-    unquoted = (line.replace('"', "") if line.startswith(("# ", "% ")) else line for line in lines)
+    unquoted = (line.replace('"', "") if line[0] in "#%" and line.count('"') % 2 else line for line in lines)
     reader, line = csv.reader(unquoted, delimiter=delimiter, skipinitialspace=True), first_line
     try:
         for cells in reader:

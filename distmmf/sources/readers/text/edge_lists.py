@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from distmmf.sources.protocol import Source
 from distmmf.sources.readers.cells import end_columns, is_label, to_number
 from distmmf.sources.readers.edges import EdgeList
 from distmmf.sources.readers.text.delimited import DelimitedText, Row
-from distmmf.sources.readers.text.parsing import Parser
+from distmmf.sources.readers.text.parsing import Batch, Parser
 from distmmf.sources.streams import read_ahead
 
 _GRAPH_WORD = re.compile(r"\b(graph|edges?|nodes|bipartite)\b|fromnode|^%\W*(a?sym|bip)\b", re.IGNORECASE)
@@ -31,7 +32,7 @@ def is_edge_list(text: DelimitedText, role: Role) -> bool:
     # A matrix may have rows called "source" and "target", but a list of edges is not square.
     if any(_names_ends(row) and not _labels_rows(row, rows) for row in rows[:4]):
         return True
-    if (width := _width(rows)) < 2 or (width > 3 and len(rows) <= width + 4):
+    if (width := _width(rows)) < 2 or (width > 3 and (role == "any" or len(rows) <= width + 4)):
         return False
     if any(_GRAPH_WORD.search(" ".join(row.cells)) for row in text.comments):
         return len(rows) != width or not _is_symmetric(rows, width)
@@ -40,27 +41,34 @@ def is_edge_list(text: DelimitedText, role: Role) -> bool:
     return role == "graph" and not (len(rows) <= width + 1 and _is_symmetric(rows, width))
 
 
-def read_edges(text: DelimitedText, options: ReadOptions) -> Source:
-    parser, edges = _find_layout(text, options)
-    batches = list(read_ahead(parser.parse, parser.passages()))
+def read_edges(texts: Iterable[DelimitedText], name: str, options: ReadOptions) -> Source:
+    """The graph of the edges in all these texts together."""
+    batches: list[Batch] = []
+    for text in texts:
+        parser, edges = _find_layout(text, name, options)
+        batches += read_ahead(parser.parse, parser.passages())
+    if len({batch.values.shape[1] for batch in batches}) != 1:
+        raise InputError(f"{name} has no edges, or has weights in only some of its files")
     ids = pa.chunked_array([batch.labels[side] for side in (0, 1) for batch in batches])
     weights = np.concatenate([batch.values[:, 0] for batch in batches]) if parser.values else None
     graph = edges.graph(ids, weights, "\n".join(" ".join(row.cells) for row in text.comments))
-    # Many formats begin with the numbers of nodes and edges.
-    first, counts = text.head[0], [str(np.asarray(graph.row_labels)[-1]), str(len(ids) // 2 - 1)]
-    is_first_edge = options.header is None and first.line == parser.first_line
-    if is_first_edge and counts[0].isdecimal() and [first.cells[0], first.cells[-1]] == counts:
-        raise text.undecided_header(first)
+    # Many formats begin with the numbers of nodes and edges. Read as an edge, that line may add two nodes.
+    line, cells = text.head[0]
+    may_count = (
+        cells[-1] == str(len(ids) // 2 - 1) and cells[0].isdecimal() and int(cells[0]) >= graph.shape[0] - 2
+    )
+    if may_count and options.header is None and line == parser.first_line:
+        raise text.undecided_header(text.head[0])
     return graph
 
 
-def _find_layout(text: DelimitedText, options: ReadOptions) -> tuple[Parser, EdgeList]:
+def _find_layout(text: DelimitedText, name: str, options: ReadOptions) -> tuple[Parser, EdgeList]:
     rows, width = text.head, _width(text.head)
     while len(rows) > 1 and width > 1 and _is_title(rows[0], rows[1], width):
         logger.info("Line %d of %s is taken as a title", rows[0].line, text.name)
         rows = rows[1:]
     has_header = _has_header(rows, text) if options.header is None else options.header
-    header, body = (rows[0].cells, rows[1:]) if has_header else ([], rows)
+    header, body = (rows[0].cells, rows[1:]) if has_header else (_commented_header(text, rows[0]), rows)
     if not body:
         raise InputError(f"{text.name} is empty: it has a header but no edges")
     total = max(width, Counter(len(row.cells) for row in body).most_common(1)[0][0])
@@ -69,11 +77,20 @@ def _find_layout(text: DelimitedText, options: ReadOptions) -> tuple[Parser, Edg
     # NetworkX writes each edge's attributes, even where it has none.
     is_bare = all(row.cells[-1] == "{}" for row in body) and width == total
     present = [column for column in range(width - is_bare) if column or names[0] or not header]
-    edges = EdgeList(names, present, options, text.name)
+    edges = EdgeList(names, present, options, name)
     weights, blank = [] if edges.weight is None else [edges.weight], list(range(width, total))
-    return Parser(
+    if weights == [2] and not (header or options.nodes) and all(is_label(row.cells[-1]) for row in body):
+        raise edges.undecided_nodes(present)
+    parser = Parser(
         text, body[0].line, total, edges.ends, weights, blank, np.array(names) if header else None
-    ), edges
+    )
+    return parser, edges
+
+
+def _commented_header(text: DelimitedText, first: Row) -> list[str]:
+    """The names in a comment such as "# source target time" just above the edges, if there is one."""
+    above = [" ".join(cells).lstrip("#%").split() for line, cells in text.comments if line == first.line - 1]
+    return above[0] if above and len(above[0]) == len(first.cells) and end_columns(above[0], range(3)) else []
 
 
 def _width(rows: list[Row]) -> int:

@@ -27,6 +27,7 @@ from distmmf.sources.readers.cells import (
     undecided_index,
     without_blank_end,
 )
+from distmmf.sources.readers.failures import NoRowsError
 from distmmf.sources.readers.text.delimited import WHITESPACE, DelimitedText, Row
 from distmmf.sources.readers.text.parsing import Parser
 
@@ -40,7 +41,7 @@ def find_layout(text: DelimitedText, role: Role, options: ReadOptions) -> Parser
     head = _Head(text, is_square=role in ("matrix", "graph"))
     header, body = head.split(options.header)
     if not body:
-        raise InputError(f"{text.name} is empty: it has a header but no rows")
+        raise NoRowsError(f"{text.name} is empty: it has a header but no rows")
     names = None if header is None else head.names(header, body, options.index_column is not None)
     used = [column for column in range(head.width) if any(_cells(body, column)) or (names and names[column])]
     dropped = {find_column(each, names, head.width, text.name) for each in options.drop}
@@ -73,8 +74,11 @@ class _Head:
         later = later[-12:]
         self.numeric = [column for column in range(self.width) if not _is_text(_cells(later, column))]
         if not any(self._tally(row)[0] for row in self.rows):
-            where = "no numbers in its first rows" if len(self.rows) > 1 else "no rows of numbers"
-            raise InputError(f"{text.name} has {where}; an edge list needs --format edges (format=)")
+            if len(self.rows) == 1:
+                raise NoRowsError(f"{text.name} is empty: it has no rows of numbers")
+            raise InputError(
+                f"{text.name} has no numbers in its first rows; an edge list needs --format edges (format=)"
+            )
 
     def split(self, has_header: bool | None) -> tuple[Row | None, list[Row]]:
         """The header, if there is one, and the rows of data. Titles above them are left out."""
@@ -217,7 +221,7 @@ class _Head:
     def _has_data(self, index: int) -> bool:
         """Whether a row is mostly numbers, and no title such as "Returns, 2001" above the header."""
         row, following = self.rows[index : index + 2]
-        is_short = len(row.cells) < self.width - 1 and is_label(row.cells[0])
+        is_short = len(row.cells) < self.width - 1
         return np.greater(*self._tally(row)) and not (is_short and self._could_be_header(following))
 
     def _may_be_one_column(self, above: Row, body: list[Row]) -> bool:

@@ -117,7 +117,10 @@ class Parser:
                 return batch
         rows = self.text.rows(passage)
         if has_odd_quotes(passage.data) and rows and "\n" in rows[-1].cells[-1]:
-            raise InputError(f"line {rows[-1].line} of {self.text.name} opens a quote that is never closed")
+            fault = f"line {rows[-1].line} of {self.text.name} opens a quote that is never closed"
+            raise self._refusal(
+                fault, f"mend it, or pass --skip-line {rows[-1].line} (skip_lines=) to leave it out"
+            )
         cells = list(map(self._evened, rows))
         labels = [text_column([each[column] for each in cells]) for column in self.labels]
         try:

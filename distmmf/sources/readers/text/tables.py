@@ -25,7 +25,7 @@ from distmmf.sources.streams import Stream, Streamed, read_ahead
 
 
 def read_text(file: InputFile, role: Role, options: ReadOptions) -> Source:
-    text = DelimitedText(partial(file.open_text, options.encoding), file.name, options)
+    text = DelimitedText.in_file(file, options)
     is_for_workers = role == "part" or file.place.mark().size > IN_MEMORY_BYTES
     return read_rows(text, file, role, options, room=0 if is_for_workers else IN_MEMORY_BYTES)
 
@@ -35,7 +35,7 @@ def read_rows(text: DelimitedText, file: InputFile, role: Role, options: ReadOpt
     if not options.wants_edges and (triangle := read_triangle(text, file, options)):
         return triangle
     if options.wants_edges or (options.format is None and is_edge_list(text, role)):
-        return read_edges(text, options)
+        return read_edges([text], text.name, options)
     options.require_use("table", f"{text.name}, which is no edge list or triangle")
     parser, is_matrix = find_layout(text, role, options), role in ("matrix", "graph")
     places, batches, last_rows = _scan(parser, room)

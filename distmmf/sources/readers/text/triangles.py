@@ -71,9 +71,8 @@ def read_triangle(text: DelimitedText, file: InputFile, options: ReadOptions) ->
         labels = text_labels(header[:1] + names)
     else:
         labels = text_labels(names) if shape.size or count > longest or header == names else None
-    size = shape.size or (
-        longest + _lacks_diagonal(long_edge, file, options) if labels is None else len(labels)
-    )
+    size = shape.size or (0 if labels is None else len(labels))
+    size = size or longest + _lacks_diagonal(long_edge, file, options)
     if labels is None and any(names):
         # The header's spare word names either the column of names, or the sample whose empty row is left out.
         labels = text_labels(header if size == len(header) and names in (header[1:], header[:-1]) else names)
@@ -169,7 +168,8 @@ def _ragged_shape(head: list[Row]) -> _Shape | None:
         is_regular = abs(step) == 1 and counts == list(range(counts[0], counts[-1] + step, step))
         has_a_tip = counts[0] <= 1 if step > 0 else counts[-1] <= 1 or len(rows) >= 20
         is_padded = all(len(each.cells) == len(row.cells) for each in rows)
-        if is_regular and has_a_tip and not is_padded and all(words) == any(words):
+        is_header = words[0] > 1 and not counts[0]
+        if is_regular and has_a_tip and not (is_padded or is_header) and all(words) == any(words):
             above = tuple(filter(None, head[start - 1].cells)) if start else ()
             cuts = (_after_words if words[0] else _without_name,)
             return _Shape(row.line, counts[0], step, cuts, header=above * (len(above) >= len(rows)))
@@ -197,14 +197,11 @@ def _phylip_shape(text: DelimitedText) -> _Shape | None:
     for order, (first, step) in product((cuts, cuts[::-1]), forms):
         names, values = zip(*(order[0](row, delimiter) for row in rows), strict=True)
         cells: list[list[str]] = [each.split(delimiter) if each else [] for each in values]
-        if list(map(len, cells[:2])) != [first, first + step]:
+        if any(len(each) != first + row * step for row, each in enumerate(cells[:3])) or len(rows) < 2:
             continue
-        places = (
-            (each, row if step >= 0 else 0)
-            for row, each in enumerate(cells)
-            if first == (1 if step > 0 else size)
-        )
-        diagonal = {to_number("".join(each[place : place + 1]), text.decimal) for each, place in places}
+        with_diagonal = cells if first == (1 if step > 0 else size) else []
+        on_diagonal = (each[row * (step >= 0) :][:1] for row, each in enumerate(with_diagonal))
+        diagonal = {to_number("".join(each), text.decimal) for each in on_diagonal}
         is_usual, are_distinct = diagonal in ({0}, {1}), len(set(names)) == len(names)
         # A name that ends in a number, as "Sample 1" does, would pass for a shorter one and an odd diagonal.
         if is_usual or not diagonal or (are_distinct and is_label(names[0])):
