@@ -221,13 +221,13 @@ class Factorization(MultiresolutionOperator):
     ) -> Factorization:
         """The same levels with more `info` and `extras`, or another sketch. They are not copied or checked again."""
         other = object.__new__(Factorization)
-        vars(other).update(
+        other.__dict__.update(
             vars(self),
             _info=self._info | copy.deepcopy(dict(info)),
             extras=MappingProxyType({**self.extras, **{name: frozen(part) for name, part in extras.items()}}),
             lazy=self.lazy if lazy is None else MappingProxyType(dict(lazy)),
         )
-        vars(other).pop("_remainder", None)
+        other.__dict__.pop("_remainder", None)
         return other
 
     def __reduce__(self) -> tuple[Any, ...]:
