@@ -175,6 +175,7 @@ class DelimitedText:
 def single_spaced(data: bytes) -> bytes:
     """Aligned columns with one space between them, and none at either end of a line."""
     data = _NETWORKX_WEIGHT.sub(rb"\1", data) if b"{" in data else data
+    data = data if data.isascii() else data.replace("\u00a0".encode(), b" ")
     codes = np.frombuffer(b"\n%b\n" % data.replace(b"\t", b" "), np.uint8)
     codes = codes[:-1][(codes[:-1] != ord(" ")) | (codes[1:] > ord(" "))]
     return codes[1:][(codes[1:] != ord(" ")) | (codes[:-1] != ord("\n"))].tobytes()
@@ -236,7 +237,7 @@ def _given_delimiter(delimiter: str | None) -> str | None:
 
 def _find_delimiter(lines: list[str]) -> str:
     """The one that cuts the last lines into equally many cells, the most of them numbers."""
-    filled = [line for line in lines if line.strip()[:1] not in "#%"] or lines
+    filled = [line for line in lines if line.strip()[:1] not in "#%`"] or lines
     sample = "\n".join(line[:4096] for line in filled[-12:])
 
     def score(delimiter: str) -> tuple[float, bool]:

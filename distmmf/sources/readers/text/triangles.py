@@ -161,17 +161,18 @@ def _after_ten_characters(row: str, delimiter: str) -> tuple[str, str]:
 def _ragged_shape(head: list[Row]) -> _Shape | None:
     """Rows that each have one cell more, or one fewer, than the one above. A title, count or header may come first."""
     for start, row in enumerate(head[:-2][:4]):
-        rows = head[start:]
-        words = [len(list(takewhile(is_label, each.cells))) for each in rows[:24]]
-        counts = [len(without_blank_end(each.cells)) - name for each, name in zip(rows, words, strict=False)]
+        rows = head[start : start + 24]
+        has_names = all(is_label(each.cells[0]) for each in rows)
+        words = [has_names * len(list(takewhile(is_label, each.cells))) for each in rows]
+        counts = [len(without_blank_end(each.cells)) - name for each, name in zip(rows, words, strict=True)]
         step = counts[1] - counts[0]
         is_regular = abs(step) == 1 and counts == list(range(counts[0], counts[-1] + step, step))
         has_a_tip = counts[0] <= 1 if step > 0 else counts[-1] <= 1 or len(rows) >= 20
         is_padded = all(len(each.cells) == len(row.cells) for each in rows)
-        is_header = words[0] > 1 and not counts[0]
-        if is_regular and has_a_tip and not (is_padded or is_header) and all(words) == any(words):
+        is_header = (words[0] > 1 and not counts[0]) or any(map(is_label, row.cells[words[0] :]))
+        if is_regular and has_a_tip and not (is_padded or is_header):
             above = tuple(filter(None, head[start - 1].cells)) if start else ()
-            cuts = (_after_words if words[0] else _without_name,)
+            cuts = (_after_words if has_names else _without_name,)
             return _Shape(row.line, counts[0], step, cuts, header=above * (len(above) >= len(rows)))
         if not any(map(is_label, row.cells)) and (start or not _stated_size(head)):
             break
