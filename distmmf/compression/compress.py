@@ -102,6 +102,12 @@ def compress(
     return Compressed.from_contents(contents)
 
 
+def compress_within(job: Job, matrix: Source, max_bytes: int, seed: int) -> Compressed:
+    """Compress a matrix within a running job. Any asymmetry is averaged away."""
+    options = Options(order=2, initial_size=BLOCK_SIZE, seed=seed, symmetrize="average")
+    return Compressed.from_contents(_compress(matrix, Goal.of(matrix, None, max_bytes), options, job))
+
+
 def _compress(matrix: Source, asked: Goal, options: Options, job: Job) -> Contents:
     job.require_scratch(plan_compression(matrix, job.runner.memory).scratch_bytes)
     labels, absent, goal = matrix.row_labels, check_absent_chunks(matrix), asked
