@@ -23,7 +23,6 @@ from distmmf.mmf.engine.options import Options
 from distmmf.runtime import require_memory
 from distmmf.sources import Source, describe_entry, open_matrix
 from distmmf.sources.protocol import shared_indices
-from distmmf.sources.sparse import in_memory
 from distmmf.sources.symmetry import Symmetrize
 from distmmf.sources.views import View
 from distmmf.store.folder import Location
@@ -36,6 +35,7 @@ logger = logging.getLogger("distmmf")
 DEFAULT_COUNT = 10
 MOST_PASSES = 1000
 _SKETCH_COLUMNS = 512
+_STEPS_WITHOUT_A_FACTOR = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +198,7 @@ def find_eigenpairs(
             replace(solver, correct=by_model(model, chosen, solver.end)),
         )
     elif not center:
-        solver = replace(solver, correct=_correction(matrix, solver.end, is_laplacian))
+        solver = replace(solver, correct=_correction(matrix, solver, is_laplacian))
 
     def advance(space: Subspace) -> Subspace:
         trial = space.trial - space.trial.mean(axis=1, keepdims=True) if center else space.trial
@@ -223,19 +223,17 @@ def find_eigenpairs(
     return space
 
 
-def _correction(matrix: Matrix, end: End, is_laplacian: bool) -> Correction | None:
+def _correction(matrix: Matrix, solver: Eigensolver, is_laplacian: bool) -> Correction | None:
     """For the smallest of a semidefinite matrix, its inverse. Else a polynomial, if the products are cheap."""
+    end = solver.end
     margin = 1e-9 * matrix.row_sizes(0).max() if end == "smallest" else 0
-    if margin and (exact := Ladder(matrix, margin, Options()).exact()) is not None:
+    if margin and (exact := Ladder(matrix, margin, Options()).exact(solver.block, _STEPS_WITHOUT_A_FACTOR)):
         return lambda found: exact.solve(found.residuals)
     if not matrix.source.is_sparse:
         return None
     # A matrix whose diagonal dominates is semidefinite.
-    if margin and (
-        is_laplacian
-        or (2 * matrix.diagonal + margin > abs(in_memory(matrix.source).matrix).sum(axis=1)).all()
-    ):
-        return by_rough_solves(matrix.multiply, Diagonal(matrix.row_sizes(margin), "diagonal").solve, margin)
+    if margin and (is_laplacian or (2 * matrix.diagonal + margin > abs(matrix.sparse).sum(axis=1)).all()):
+        return by_rough_solves(matrix.multiply, Diagonal(matrix.row_sizes(margin)).solve, margin)
     return by_polynomial(matrix.multiply, matrix.size, end)
 
 

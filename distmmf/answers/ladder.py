@@ -1,36 +1,48 @@
 """Ever better approximations of `C + shift I`, each built only when it would save more than it costs.
 
 An iteration starts with the diagonal. When its own progress forecasts more steps than the next rung costs, that
-rung is built and the iteration starts again. The rungs are: each row's neighbours; a low-rank part, with the
-neighbours of what it leaves; and an MMF of what it leaves. An exact factor takes their place where it is cheaper.
+rung is built and the iteration starts again. For a dense matrix the rungs are: each row's neighbours; a low-rank
+part, with the neighbours of what it leaves; and an MMF of what it leaves, with couplings. An exact factor takes
+their place where it is cheaper. For a sparse matrix they are an exact factor, an incomplete one, and an MMF.
 """
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
+from itertools import chain
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from distmmf.answers.matrix import Matrix
-from distmmf.answers.multiresolution import InBasis, Multiresolution
+from distmmf.answers.multiresolution import CompressedParts, Multiresolution
 from distmmf.compression.result import Compressed
-from distmmf.errors import InputError
-from distmmf.linalg.low_rank import Spikes
+from distmmf.errors import InputError, TooLargeError
+from distmmf.linalg.cholesky import (
+    BYTES_PER_FACTOR_ENTRY,
+    LEAST_ORDERING_COST,
+    Band,
+    DenseCholesky,
+    Elimination,
+)
+from distmmf.linalg.low_rank import LowRank, Spikes
 from distmmf.linalg.neighbours import NEIGHBOURS, Neighbourhoods, neighbourhood_bytes
 from distmmf.linalg.products import FLOP_COST
-from distmmf.linalg.whitening import Band, DenseCholesky, Diagonal, Whitening, WithLowRank
+from distmmf.linalg.whitening import Diagonal, Whitening, WithLowRank
 from distmmf.mmf.engine.options import Options
 from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS
-from distmmf.sources.sparse import in_memory
 
 logger = logging.getLogger("distmmf")
 
 LARGEST_FACTOR_BYTES = 2**30
 """Of an exact factor."""
 _SHORTEST_TRIAL = 4
+# About this many steps remain with a preconditioner that is good, but not exact.
+_STEPS_WITH_AN_APPROXIMATION = 20
 # A remainder's diagonal is a difference, so below this share of the whole it is only rounding.
 _LEAST_REMAINDER = 1e-9
 
@@ -38,6 +50,7 @@ _LEAST_REMAINDER = 1e-9
 _STEP_COST = 3
 _NEIGHBOURS_COST = 15_000
 _MMF_COST = 100_000
+_COUPLINGS_COST = 1_000_000
 
 
 class Attempt(Protocol):
@@ -51,8 +64,11 @@ A = TypeVar("A", bound=Attempt)
 
 
 class Rung(NamedTuple):
+    """It is built unless the iteration will end within its `cost`, or within `least_patience` steps."""
+
     cost: float
-    build: Callable[[], list[Whitening]]
+    build: Callable[[], list[Whitening]] = list
+    """The default builds nothing. Such a rung stands for work that is needed to learn the next rung's cost."""
     least_patience: float = 0
 
 
@@ -62,7 +78,7 @@ class Ladder:
     Parameters
     ----------
     options : Options
-        For the MMF.
+        For the MMF of a sparse matrix.
     is_kept : bool
         Whether the result is to serve many solves. It may then cost more to build, but must be small.
     needs_definite : bool
@@ -90,12 +106,10 @@ class Ladder:
         """
         matrix, attempt = self._matrix, None
         step_cost = repeats * self._step_cost(vectors)
-        candidates: list[Whitening] = [Diagonal(self._sizes, "diagonal")]
-        # A rival is nearly free where reading the matrix is most of a step's cost.
-        plain = [Diagonal(np.full(matrix.size, self._sizes.mean()), "none")] if np.ptp(self._sizes) else []
-        if self._is_kept or not matrix.source.is_sparse:
-            candidates, plain = candidates + plain, []
-        for rung in self._rungs():
+        candidates: list[Whitening] = [Diagonal(self._sizes)]
+        if np.ptp(self._sizes):
+            candidates.append(Diagonal.level(self._sizes.mean(), matrix.size))
+        for rung in self._rungs(step_cost):
             patience = max(rung.cost / step_cost, rung.least_patience)
             if patience >= _SHORTEST_TRIAL:
                 attempt = attempt or begin(candidates)
@@ -107,38 +121,41 @@ class Ladder:
                     candidates, attempt = built, None
                     break
                 # All have about the matrix's own trace after whitening, so the least determinant is the closest.
-                candidates = sorted([*candidates, *plain, *built], key=lambda each: each.logdet)
-                plain, attempt = [], None
+                candidates = sorted([*candidates, *built], key=lambda each: each.logdet)
+                attempt = None
         attempt = attempt or begin(candidates)
         attempt.finish(np.inf)
         return attempt
 
-    def exact(self) -> Whitening | None:
-        """The Cholesky factor, if the matrix is definite, and either small or narrow."""
-        if self._matrix.source.is_sparse:
-            return self._band.cholesky(self._shift) if self._band.nbytes <= self._most_bytes else None
-        return self._dense_cholesky() if self._matrix.is_small else None
+    def exact(self, vectors: int, most_steps: int) -> Whitening | None:
+        """The Cholesky factor, if the matrix is definite, and either small or sparse.
+
+        That of a sparse one may cost up to `most_steps` steps with these `vectors`.
+        """
+        if not self._matrix.source.is_sparse:
+            return self._dense_cholesky() if self._matrix.is_small else None
+        for rung in self._complete_factor_rungs(self._matrix.sparse, self._sparse_cholesky):
+            if rung.cost > most_steps * self._step_cost(vectors):
+                break
+            if built := rung.build():
+                return built[0]
+        return None
 
     def _step_cost(self, vectors: int) -> float:
         return self._matrix.multiply.cost(vectors) + _STEP_COST * vectors * self._matrix.size
 
-    def _rungs(self) -> Iterator[Rung]:
+    def _rungs(self, step_cost: float) -> Iterator[Rung]:
         matrix, size = self._matrix, self._matrix.size
         if width := matrix.thin_width:
             yield Rung(size * width * (2 * FLOP_COST * width + 5), self._woodbury)
-            return
-        if isinstance(compressed := matrix.source.operator, Compressed) and not matrix.is_small:
-            yield Rung(0, partial(self._own_parts, compressed))
+        elif isinstance(compressed := matrix.source.operator, Compressed) and not matrix.is_small:
+            yield from self._compressed_rungs(CompressedParts(compressed, self._shift))
         elif matrix.source.is_sparse:
-            # Even learning the width of the band can cost as much as a hundred steps with one vector.
-            yield Rung(150 * self._step_cost(1), list)
-            if self._band.nbytes <= self._most_bytes:
-                yield Rung(self._band.cost, partial(self._exactly, self.exact))
-            yield self._mmf_rung(0)
+            yield from self._sparse_rungs()
         else:
-            yield from self._dense_rungs()
+            yield from self._dense_rungs(step_cost)
 
-    def _dense_rungs(self) -> Iterator[Rung]:
+    def _dense_rungs(self, step_cost: float) -> Iterator[Rung]:
         matrix, size = self._matrix, self._matrix.size
         reading, rungs = matrix.multiply.reading_cost(), []
         if size > self._options.least_core(size):
@@ -147,47 +164,76 @@ class Ladder:
                 arithmetic = FLOP_COST * width * (10 * size * self._rank + 30 * width**2)
                 rungs.append(Rung(2 * reading + arithmetic, self._low_rank))
         if matrix.is_small or (not self._is_kept and 8 * size**2 <= self._most_bytes // 2):
-            cost = 0 if matrix.is_small else size**2 * (FLOP_COST * size / 2 + 5)
-            exact = Rung(cost, partial(self._exactly, self._dense_cholesky))
-            rungs.insert(sum(rung.cost < cost for rung in rungs), exact)
+            cost = 0 if matrix.is_small else size**2 * (FLOP_COST * size / 3 + 3)
+            cheaper = sum(rung.cost + _STEPS_WITH_AN_APPROXIMATION * step_cost < cost for rung in rungs)
+            rungs.insert(cheaper, Rung(cost, partial(self._exactly, self._dense_cholesky)))
         yield from rungs
-        yield self._mmf_rung(2 * reading + 2 * FLOP_COST * size**2 * self._rank)
+        # Even with couplings about five steps remain, and each is dearer.
+        yield Rung(
+            4 * (reading + FLOP_COST * size**2 * self._rank) + _COUPLINGS_COST * size, least_patience=5
+        )
+        with suppress(TooLargeError):
+            parts = CompressedParts.of(matrix, self._shift, self._remainder_sizes, self._spikes)
+            yield from self._compressed_rungs(parts)
 
-    def _mmf_rung(self, reading: float) -> Rung:
-        """An MMF seldom halves the steps of the rungs below, so one solve builds it only when in trouble."""
-        if self._is_kept:
-            return Rung(0, self._mmf, least_patience=12)
-        return Rung(reading + _MMF_COST * self._matrix.size, self._mmf, least_patience=100)
+    def _compressed_rungs(self, parts: CompressedParts) -> Iterator[Rung]:
+        yield Rung(0, parts.plain)
+        # The finest wavelets, which come last in H, have the fewest couplings. An incomplete factor that begins
+        # with them is as good as a complete one, unless it breaks down.
+        incomplete = Elimination.without_fill(parts.couplings, np.arange(self._matrix.size)[::-1])
+        yield Rung(incomplete.cost, partial(parts.coupled, incomplete))
+        for rung in self._complete_factor_rungs(parts.couplings, parts.coupled):
+            yield rung._replace(least_patience=_STEPS_WITH_AN_APPROXIMATION)
+
+    def _sparse_rungs(self) -> Iterator[Rung]:
+        matrix = self._matrix
+        complete = self._complete_factor_rungs(matrix.sparse, self._sparse_cholesky)
+        # An incomplete factor or an MMF leaves a third of the steps or more, and makes each a few times as dear.
+        # So a single solve builds them only when it is in trouble.
+        patience = 12 if self._is_kept else 1000
+        incomplete = [Rung(LEAST_ORDERING_COST * matrix.sparse.nnz, self._incomplete_cholesky, patience)]
+        yield from chain(incomplete, complete) if self._is_kept else chain(complete, incomplete)
+        yield Rung(_MMF_COST * matrix.size, self._mmf, patience)
+
+    def _complete_factor_rungs(
+        self, matrix: csr_array, build: Callable[[Elimination], list[Whitening]]
+    ) -> Iterator[Rung]:
+        """The cost of a sparse factor is learned in stages, each taken only if the iteration is still too slow."""
+        if 2 * BYTES_PER_FACTOR_ENTRY * matrix.nnz > self._most_bytes:
+            return
+        yield Rung(LEAST_ORDERING_COST * matrix.nnz)
+        band = Band(matrix)
+        yield Rung(band.ordering_cost)
+        if (elimination := Elimination.of(matrix, band.least_fill_order(), self._most_bytes)) is not None:
+            yield Rung(elimination.cost, partial(build, elimination))
+
+    def _sparse_cholesky(self, elimination: Elimination) -> list[Whitening]:
+        return self._exactly(partial(elimination.cholesky, self._shift))
+
+    def _incomplete_cholesky(self) -> list[Whitening]:
+        """Where dropped entries make it break down, a larger diagonal usually mends it."""
+        matrix = self._matrix.sparse
+        incomplete = Elimination.without_fill(matrix, Band(matrix).order)
+        sizes = self._sizes[incomplete.order]
+        factor = incomplete.cholesky(*(self._shift + lift * sizes for lift in (0, 0.01, 0.1, 1)))
+        return [] if factor is None else [factor]
 
     def _exactly(self, factorize: Callable[[], Whitening | None]) -> list[Whitening]:
         if (factor := factorize()) is None and self._needs_definite:
             raise not_definite(self._matrix.source.name, self._shift, "it has no Cholesky factor")
         return [] if factor is None else [factor]
 
-    @cached_property
-    def _band(self) -> Band:
-        return Band(in_memory(self._matrix.source).matrix)
-
     def _dense_cholesky(self) -> Whitening | None:
-        entries = self._matrix.entries()
-        entries[np.diag_indices_from(entries)] += self._shift
-        return DenseCholesky.of(entries)
+        return DenseCholesky.of(self._matrix.entries(), self._shift)
 
     def _woodbury(self) -> list[Whitening]:
         """Exact for a positive shift, and still close for any other."""
         level = max(abs(self._shift), 1e-13 * self._sizes.sum())
-        base = Diagonal(np.full(self._matrix.size, level), "none")
-        return [WithLowRank(base, self._matrix.thin_factor(), "thin factor", level == self._shift)]
-
-    def _own_parts(self, compressed: Compressed) -> list[Whitening]:
-        """A compressed matrix is a low-rank part plus an MMF already."""
-        sizes = np.abs(compressed.couplings.diagonal() + self._shift)
-        found = InBasis(compressed, np.maximum(sizes, _LEAST_REMAINDER * self._sizes))
-        if not compressed.rank:
-            return [found]
-        return [
-            WithLowRank(found, compressed.vectors * np.sqrt(np.abs(compressed.values)), "low rank and MMF")
-        ]
+        found = WithLowRank(
+            Diagonal.level(level, self._matrix.size), self._matrix.thin_factor(), "thin factor"
+        )
+        found.is_exact = level == self._shift
+        return [found]
 
     @cached_property
     def _neighbourhoods(self) -> Neighbourhoods:
@@ -212,29 +258,34 @@ class Ladder:
         return min(2 * self._rank, SEARCH_COLUMNS)
 
     def _low_rank(self) -> list[Whitening]:
-        def find() -> Spikes:
-            found, rank = self._matrix.low_rank(self._sketch_width), self._rank
-            return Spikes.above(
-                abs(found.values[rank - 1]) if len(found.values) >= rank else 0, found.leading(rank)
-            )
+        def find() -> LowRank:
+            found = self._matrix.low_rank(self._sketch_width)
+            # If the sketch has more columns than the matrix has rank, it holds the whole matrix.
+            return found if len(found.values) < self._sketch_width else found.leading(self._rank)
 
-        job = self._matrix.job
-        spikes = job.checkpoint(f"low-rank-{self._rank}", find, Spikes)
-        if not len(spikes.signs):
+        job, size = self._matrix.job, self._matrix.size
+        found = job.checkpoint(f"low-rank-{self._rank}", find, LowRank)
+        if not len(found.values):
             return []
+        magnitudes = np.abs(found.values)
+        floor = 0.99 * magnitudes[-1] if len(magnitudes) == self._rank else 0
+        self._spikes = spikes = Spikes.above(floor, found)
         left = np.abs(self._matrix.diagonal + self._shift - spikes.diagonal())
-        self._spikes, self._remainder_sizes = spikes, np.maximum(left, _LEAST_REMAINDER * self._sizes)
-        level = Diagonal(np.full(len(left), self._remainder_sizes.mean()), "none")
+        self._remainder_sizes = np.maximum(left, _LEAST_REMAINDER * self._sizes)
         neighbours = self._neighbourhoods.inverse(job, self._shift, spikes)
-        return [
-            WithLowRank(level, spikes.factor, "low rank"),
-            WithLowRank(neighbours, spikes.factor, "low rank and neighbours"),
-        ]
+        built: list[Whitening] = [WithLowRank(neighbours, spikes.factor, "low rank and neighbours")]
+        # Nyström's preconditioner stands on the shift alone. If the remainder is far larger, its level may do better.
+        if self._shift > _LEAST_REMAINDER * self._sizes.mean():
+            to_full_height = np.sqrt(magnitudes / (magnitudes - floor))
+            built.append(
+                WithLowRank(Diagonal.level(self._shift, size), spikes.factor, "low rank", to_full_height)
+            )
+        if (level := self._remainder_sizes.mean()) > 10 * self._shift:
+            built.append(WithLowRank(Diagonal.level(level, size), spikes.factor, "low rank"))
+        return built
 
     def _mmf(self) -> list[Whitening]:
-        spikes = self._spikes
-        found = Multiresolution.of(self._matrix, self._shift, self._remainder_sizes, spikes, self._options)
-        return [found if spikes is None else WithLowRank(found, spikes.factor, "low rank and MMF")]
+        return [Multiresolution.of(self._matrix, self._shift, self._sizes, self._options)]
 
 
 def not_definite(name: str, shift: float, evidence: str) -> InputError:

@@ -6,11 +6,12 @@ from functools import cached_property
 from numbers import Integral, Real
 
 import numpy as np
-from scipy.sparse import eye_array, vstack
+from scipy.sparse import csr_array, eye_array, vstack
 
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
 from distmmf.jobs.records import Arrays
+from distmmf.kernels.sparse_products import is_exactly_symmetric
 from distmmf.linalg.low_rank import LowRank, nystrom
 from distmmf.linalg.products import Multiplier, row_strips
 from distmmf.linalg.streaming import as_one_step
@@ -19,6 +20,7 @@ from distmmf.mmf.engine.options import Options
 from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS, random_rows
 from distmmf.runtime.memory import USABLE_SHARE, machine_memory
 from distmmf.sources import Source, ensure_symmetric, rounding_tolerance
+from distmmf.sources.arrays import ArraySource
 from distmmf.sources.passes import Strip
 from distmmf.sources.protocol import spans
 from distmmf.sources.sparse import in_memory
@@ -67,7 +69,7 @@ class Matrix:
                 matrix = cls(intake.source, job, seed)
             matrix._intake = intake
             return matrix
-        if not prepared.is_sparse and matrix._asymmetry() <= SUSPICION * rounding_tolerance(prepared):
+        if matrix._is_plainly_symmetric():
             return matrix
         symmetric = ensure_symmetric(prepared, job, symmetrize)
         return matrix if symmetric is prepared else cls(symmetric, job, seed)
@@ -82,16 +84,28 @@ class Matrix:
 
         return self.job.checkpoint("probes", probe)
 
-    def _asymmetry(self) -> float:
+    def _is_plainly_symmetric(self) -> bool:
+        if self.source.is_sparse:
+            sparse, diagonal = self.sparse, np.zeros(self.size)
+            if is_symmetric := is_exactly_symmetric(sparse.indptr, sparse.indices, sparse.data, diagonal):
+                self.diagonal = diagonal
+            return is_symmetric
         forms, norm = self._probed["forms"], np.hypot.reduce(self._probed["row_norms"])
-        return float(np.linalg.norm((forms - forms.T) / (norm or 1)) / (_PROBES * (_PROBES - 1)) ** 0.5)
+        asymmetry = np.linalg.norm((forms - forms.T) / (norm or 1)) / (_PROBES * (_PROBES - 1)) ** 0.5
+        return bool(asymmetry <= SUSPICION * rounding_tolerance(self.source))
+
+    @cached_property
+    def sparse(self) -> csr_array:
+        """A sparse source, whole."""
+        checked = self.multiply.sparse_matrix
+        return in_memory(self.source).matrix if checked is None else checked
 
     @cached_property
     def diagonal(self) -> np.ndarray:
         if self.source.is_sparse:
-            return in_memory(self.source).matrix.diagonal()
-        if self.is_small:
-            return self.entries().diagonal()
+            return self.sparse.diagonal()
+        if isinstance(held := self.multiply.readable, ArraySource):
+            return held.array.diagonal().astype(np.float64)
         parts = row_strips(self.multiply.readable, self.job).step(
             "diagonal", "Reading the diagonal", _diagonal
         )
@@ -157,7 +171,10 @@ def driver_memory(job: Job) -> int:
 def _read_whole(source: Source) -> np.ndarray:
     whole = np.empty(source.shape)
     for rows in spans(len(whole), source.chunks[0] * -(-1024 // source.chunks[0])):
-        whole[rows] = source.read(rows, slice(None))
+        if source.dtype == whole.dtype:
+            source.read(rows, slice(None), whole[rows])
+        else:
+            whole[rows] = source.read(rows, slice(None))
     return whole
 
 

@@ -1,4 +1,4 @@
-"""An MMF of the scaled matrix, or of what its low-rank part leaves, as a whitening."""
+"""MMFs as whitenings: a plain one of a sparse matrix, and one with couplings of a dense matrix's remainder."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ import numpy as np
 from scipy.sparse import diags_array, eye_array
 
 from distmmf.answers.matrix import Matrix
+from distmmf.compression.compress import compress_within
 from distmmf.compression.result import Compressed
+from distmmf.linalg.cholesky import Elimination
 from distmmf.linalg.low_rank import Spikes
-from distmmf.linalg.whitening import Whitening
+from distmmf.linalg.whitening import Diagonal, Whitening, WithLowRank
 from distmmf.mmf.engine.options import Options
 from distmmf.mmf.factorize import factorize_source
 from distmmf.mmf.result.factorization import Factorization
@@ -18,6 +20,13 @@ from distmmf.sources import Source
 from distmmf.sources.protocol import shared_indices
 from distmmf.sources.sparse import in_memory
 from distmmf.sources.views import View
+
+# This buys a few hundred couplings a row. With a third of it, the steps were hardly fewer than with neighbours.
+_BYTES_PER_ROW = 300
+# A stored byte holds about one coupling, which takes this much while the factor is made.
+_MEMORY_PER_BYTE = 60
+# Dropped couplings can leave H indefinite. These multiples of a row's typical error are then added to its diagonal.
+_LIFTS = (0, 1, 4, 16)
 
 
 class Multiresolution(Whitening):
@@ -35,17 +44,11 @@ class Multiresolution(Whitening):
         self._root = factorization.with_eigenvalues(magnitudes**-0.5)
 
     @classmethod
-    def of(
-        cls, matrix: Matrix, shift: float, sizes: np.ndarray, removed: Spikes | None, options: Options
-    ) -> Multiresolution:
-        """Factorize `C + shift I`, less what is `removed`. `sizes` are the magnitudes of that matrix's diagonal."""
+    def of(cls, matrix: Matrix, shift: float, sizes: np.ndarray, options: Options) -> Multiresolution:
+        """Factorize a sparse `C + shift I`. `sizes` are the magnitudes of its diagonal."""
         scale, source, job = sizes**-0.5, matrix.source, matrix.job
-        scaled: Source
-        if source.is_sparse:
-            sparse, scaling = in_memory(source), diags_array(scale)
-            scaled = sparse.with_matrix(scaling @ (sparse.matrix + shift * eye_array(len(scale))) @ scaling)
-        else:
-            scaled = _Remainder(matrix.multiply.readable, scale, shift, removed)
+        scaling, shifted = diags_array(scale), matrix.sparse + shift * eye_array(matrix.size)
+        scaled = in_memory(source).with_matrix(scaling @ shifted @ scaling)
         # Scaling can magnify an asymmetry that was only rounding.
         factorization = factorize_source(scaled, job, replace(options, symmetrize="average"))
         return cls(scale, factorization, float(np.finfo(source.dtype).eps))
@@ -60,19 +63,65 @@ class Multiresolution(Whitening):
         return (self._inverse @ (x * self._scale).T).T * self._scale
 
 
-class InBasis(Whitening):
-    """`P = Qᵀ diag(sizes) Q`, for the `Q` of a compressed matrix."""
+class _InBasis(Whitening):
+    """`F = G Q S`, for the `Q` of a compressed matrix, a whitening `G` of its `H`, and a `scale` S."""
 
-    method = "MMF"
-
-    def __init__(self, compressed: Compressed, sizes: np.ndarray) -> None:
-        self._compressed, self._scale, self.logdet = compressed, sizes**-0.5, float(np.log(sizes).sum())
+    def __init__(self, compressed: Compressed, inner: Whitening, scale: np.ndarray, method: str) -> None:
+        self._compressed, self._inner, self._scale = compressed, inner, scale
+        self.method, self.logdet = method, inner.logdet - 2 * float(np.log(scale).sum())
 
     def forward(self, x: np.ndarray) -> np.ndarray:
-        return self._compressed.transform(x.T).T * self._scale
+        return self._inner.forward(self._compressed.transform((x * self._scale).T).T)
 
     def backward(self, x: np.ndarray) -> np.ndarray:
-        return self._compressed.inverse_transform((x * self._scale).T).T
+        return self._compressed.inverse_transform(self._inner.backward(x).T).T * self._scale
+
+
+class CompressedParts:
+    """The whitenings that a compression of `S (C − removed) S` gives for `C + shift I`.
+
+    A shift is for a compression of `C` itself, with no `scale` S and nothing `removed`.
+    """
+
+    def __init__(
+        self,
+        compressed: Compressed,
+        shift: float = 0.0,
+        scale: np.ndarray | None = None,
+        removed: Spikes | None = None,
+    ) -> None:
+        self._compressed, self._shift = compressed, shift
+        self._scale = np.ones(compressed.shape[0]) if scale is None else scale
+        self.couplings = compressed.couplings
+        own = compressed.vectors * np.sqrt(np.abs(compressed.values)) / self._scale[:, None]
+        self._factor = own if removed is None else np.hstack([own, removed.factor])
+
+    @classmethod
+    def of(cls, matrix: Matrix, shift: float, sizes: np.ndarray, removed: Spikes | None) -> CompressedParts:
+        """Compress a dense `C + shift I`, less what is `removed`. `sizes` are the magnitudes of that diagonal."""
+        scale = sizes**-0.5
+        remainder = _Remainder(matrix.multiply.readable, scale, shift, removed)
+        affordable = max(matrix.memory // _MEMORY_PER_BYTE, _BYTES_PER_ROW // 10 * matrix.size)
+        compressed = compress_within(
+            matrix.job, remainder, min(_BYTES_PER_ROW * matrix.size, affordable), matrix.seed
+        )
+        return cls(compressed, 0.0, scale, removed)
+
+    def plain(self) -> list[Whitening]:
+        """Of `H`, only the magnitudes of the diagonal are used, so this exists whatever the matrix is."""
+        sizes = np.abs(self.couplings.diagonal() + self._shift)
+        return [self._around(Diagonal(np.maximum(sizes, 1e-9 * sizes.mean() or 1.0)), "MMF")]
+
+    def coupled(self, elimination: Elimination) -> list[Whitening]:
+        """With a Cholesky factor of `H`. There is none if that is far from definite."""
+        compressed = self._compressed
+        error = compressed.relative_error * compressed.norm / compressed.shape[0] ** 0.5
+        factor = elimination.cholesky(*(self._shift + lift * error for lift in _LIFTS))
+        return [] if factor is None else [self._around(factor, "coupled MMF")]
+
+    def _around(self, inner: Whitening, method: str) -> Whitening:
+        found = _InBasis(self._compressed, inner, self._scale, method)
+        return WithLowRank(found, self._factor, f"low rank and {method}") if self._factor.size else found
 
 
 class _Remainder(View):
@@ -81,6 +130,7 @@ class _Remainder(View):
     def __init__(self, base: Source, scale: np.ndarray, shift: float, removed: Spikes | None) -> None:
         super().__init__(base, scale, shift, *(removed or ()))
         self._scale, self._shift, self.is_symmetric = scale, shift, True
+        self.row_labels = self.column_labels = self.stored_dtype = None
         self._removed = removed and Spikes(*(part.astype(base.dtype, copy=False) for part in removed))
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:

@@ -72,8 +72,9 @@ def preconditioner(
 ) -> Preconditioner:
     """An approximate inverse of `C + shift I`, for `distmmf.solve`, or for the `M=` of SciPy's `cg` or `minres`.
 
-    It is a low-rank part plus an MMF or a sparse factor of the remainder. These race on a random right-hand side
-    against the low-rank part alone, the diagonal and no preconditioner, and the winner is returned.
+    For a dense matrix it is a low-rank part, plus a sparse factor or an MMF with couplings of the remainder. For a
+    sparse one it is a complete or incomplete Cholesky factor, or an MMF. Those that are worth building race on a
+    random right-hand side against the low-rank part alone, the diagonal and no preconditioner. The winner is returned.
 
     Parameters
     ----------
@@ -82,7 +83,7 @@ def preconditioner(
     shift : float
         Added to the diagonal.
     order, core_size, refine
-        Of the MMF, as for `factorize`. A higher order or a larger core takes longer to build and saves steps.
+        Of a sparse matrix's MMF, as for `factorize`. A higher order or a larger core takes longer to build and saves steps.
     seed, symmetrize, memory_limit, scratch, client, **file_options
         As for `factorize`. With a `scratch` folder, an interrupted call resumes.
 

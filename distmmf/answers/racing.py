@@ -12,10 +12,13 @@ from distmmf.answers.matrix import Matrix
 from distmmf.jobs.identity import digest_of
 from distmmf.jobs.job import Job
 from distmmf.linalg.linear_solver import Iteration, Product
+from distmmf.linalg.products import COST_WORTH_THREADS
+from distmmf.linalg.whitening import Diagonal
 
 _SECONDS_BETWEEN_CHECKPOINTS = 2
 # A better preconditioner still leaves some of the steps.
 _SAVED_SHARE = 0.7
+_STEPS_IN_A_CALL = 16
 
 
 class Inverse(Protocol):
@@ -53,16 +56,17 @@ def run_steps(
 
 def is_too_slow(taken: int, patience: float, steps_left: Callable[[], float]) -> bool:
     """Whether to build a better preconditioner, which costs `patience` steps. Early forecasts are not trusted."""
-    if taken < max(2, patience / 4) or taken % (1 + taken // 16):
+    if taken < max(2, patience / 4):
         return False
     return _SAVED_SHARE * steps_left() > patience * (1 if taken < 2 * patience else 0.5)
 
 
 class Race:
-    """Solves `(C + shift I) x = b` with the first preconditioner, while its rivals try the first row of `b`.
+    """Solves `(C + shift I) x = b` with whichever preconditioner takes the fewest steps.
 
-    They share each pass over the matrix. A rival that finishes first takes over, so no rival would have needed
-    fewer steps.
+    Each preconditioner solves the same trial system, and they share each pass over the matrix. The trial is `b`
+    itself or, if that has several rows, a random mix of them, which is about as hard as the hardest. The first
+    preconditioner is the favourite: unless that is dear, it solves all of `b` in the same passes.
     """
 
     def __init__(
@@ -74,20 +78,23 @@ class Race:
         most_steps: int,
         inverses: Sequence[Inverse],
     ) -> None:
-        self._matrix, self._shift, self._b, self._goals, self._most_steps = (
-            matrix,
-            shift,
-            b,
-            goals,
-            most_steps,
-        )
+        self._matrix, self._shift, self._most_steps = matrix, shift, most_steps
+        self._b, self._goals = b, goals
         self._begin(inverses)
 
     def _begin(self, inverses: Sequence[Inverse]) -> None:
-        self._inverses, count = inverses, len(self._b)
-        rows = np.r_[np.arange(count), np.zeros(len(inverses) - 1, int)]
-        b = self._b[rows]
-        self._state = Iteration.begin(b, self._preconditioner(np.arange(len(b)))(b), self._goals[rows])
+        """The iteration's systems are the trials, one for each preconditioner, and then any rows of `b`."""
+        b, goals, cost = self._b, self._goals, self._matrix.multiply.cost
+        self._inverses, self._trials = inverses, len(inverses) if len(inverses) > 1 else 0
+        if self._trials and len(b) == 1:
+            b, goals = b.repeat(self._trials, axis=0), goals.repeat(self._trials)
+        elif self._trials:
+            weights = np.random.default_rng(self._matrix.seed).standard_normal(len(b))
+            carried = len(b) if cost(len(b)) <= 2 * cost(1) else 0
+            b = np.vstack([*[weights / goals @ b] * self._trials, b[:carried]])
+            goals = np.r_[[np.linalg.norm(weights)] * self._trials, goals[:carried]]
+        self._users = [*inverses[: self._trials], *[inverses[0]] * (len(b) - self._trials)]
+        self._state = Iteration.begin(b, self._preconditioner(np.arange(len(b)))(b), goals)
 
     @property
     def winner(self) -> Inverse:
@@ -95,72 +102,71 @@ class Race:
 
     @property
     def solutions(self) -> np.ndarray:
-        return self._state.solutions[self._rows]
+        return self._state.solutions[self._answers]
 
     @property
     def steps(self) -> int:
-        return int(self._state.steps[self._rows].max())
+        return int(self._state.steps[self._answers].max())
 
     def finish(self, patience: float) -> bool:
         def is_final(state: Iteration) -> bool:
-            taken = state.taken
             return (
                 not len(state.active)
-                or taken >= self._most_steps
-                or is_too_slow(taken, patience, lambda: self._steps_left(state))
+                or state.taken >= self._most_steps
+                or is_too_slow(state.taken, patience, lambda: self._steps_left(state))
             )
 
         basis = self._b, [inverse.mark for inverse in self._inverses]
-        self._state = run_steps(self._matrix.job, basis, self._state, self._step, is_final)
-        if len(self._state.active):
+        state = self._state = run_steps(self._matrix.job, basis, self._state, self._stepper(), is_final)
+        is_met = state.norms <= state.goals
+        if len(is_met[self._answers]):
+            return bool(is_met[self._answers].all())
+        if not is_met[self._leader] and patience < np.inf:
             return False
-        if len(self._b) > 1 and (rival := self._finished_rival(self._state)) and not self._has_met_goals():
-            self._begin([self._inverses[rival]])
-            return self.finish(patience)
-        return self._has_met_goals()
-
-    def _has_met_goals(self) -> bool:
-        return bool((self._state.norms[self._rows] <= self._goals).all())
+        self._begin([self.winner])
+        return self.finish(np.inf)
 
     @property
     def _leader(self) -> int:
-        is_settled = len(self._b) > 1 or self._state.norms[0] <= self._goals[0]
-        return 0 if is_settled else self._finished_rival(self._state)
+        """The preconditioner whose trial has come furthest. Of those that have finished, it is the first."""
+        left = np.maximum(self._state.norms, self._state.goals)[: self._trials]
+        return int(np.where(np.isnan(left), np.inf, left).argmin()) if self._trials else 0
 
     @property
-    def _rows(self) -> slice:
-        return slice(self._leader, self._leader + len(self._b))
+    def _answers(self) -> slice:
+        """The systems in which the leader solves `b`. There may be none."""
+        if len(self._b) == 1:
+            return slice(self._leader, self._leader + 1)
+        return slice(self._trials, None if self._leader == 0 else 0)
 
-    def _finished_rival(self, state: Iteration) -> int:
-        """Its place among the preconditioners, or zero if there is none."""
-        finished = np.flatnonzero(state.norms[len(self._b) :] <= self._goals[0])
-        return int(finished[0]) + 1 if len(finished) else 0
+    def _stepper(self) -> Callable[[Iteration], None]:
+        multiply, sparse = self._matrix.multiply, self._matrix.multiply.sparse_matrix
+        diagonals = np.array([each.inverse for each in self._users[:2] if isinstance(each, Diagonal)])
+        is_quick = len(diagonals) == len(self._users) and multiply.cost(2) <= COST_WORTH_THREADS
 
-    def _step(self, state: Iteration) -> None:
-        state.step(self._matrix.multiply, self._preconditioner(state.active), self._shift)
-        if len(self._inverses) == 1:
-            return
-        count = len(self._b)
-        if state.norms[0] <= state.goals[0]:
-            state.active = state.active[state.active < count]
-        elif self._finished_rival(state):
-            state.active = state.active[state.active < count]
-            # The other right-hand sides would have to start again, which pays only if they are far from done.
-            if count == 1 or state.steps_left().max(initial=0) > state.taken:
-                state.active = state.active[:0]
+        def step(state: Iteration) -> None:
+            if sparse is not None and is_quick and len(state.active) == len(diagonals):
+                most = min(_STEPS_IN_A_CALL, self._most_steps - state.taken)
+                multiply.passes += state.take_sparse_steps(sparse, diagonals, self._shift, most)
+            else:
+                state.step(multiply, self._preconditioner(state.active), self._shift)
+            if (is_met := (state.norms <= state.goals)[: self._trials]).any():
+                # The race is over. If the favourite has won, its rows of b go on.
+                state.active = state.active[(state.active >= self._trials) & is_met[0]]
+
+        return step
 
     def _steps_left(self, state: Iteration) -> float:
-        left, is_own = state.steps_left(), state.active < len(self._b)
-        return min(left[is_own].max() if is_own.any() else np.inf, left[~is_own].min(initial=np.inf))
+        left, is_trial = state.steps_left(), state.active < self._trials
+        return left[is_trial].min() if is_trial.any() else left.max()
 
     def _preconditioner(self, active: np.ndarray) -> Product:
-        if active[-1] < len(self._b):
-            return self._inverses[0].solve
-        own = int(np.searchsorted(active, len(self._b)))
-        rivals = [self._inverses[system - len(self._b) + 1] for system in active[own:]]
+        favourite, trials = self._inverses[0], active[active < self._trials]
 
         def precondition(rows: np.ndarray) -> np.ndarray:
-            others = (rival.solve(row[None]) for rival, row in zip(rivals, rows[own:], strict=True))
-            return np.vstack([self._inverses[0].solve(rows[:own]) if own else rows[:0], *others])
+            parts = [self._inverses[trial].solve(rows[place, None]) for place, trial in enumerate(trials)]
+            return np.vstack(
+                [*parts, favourite.solve(rows[len(trials) :])] if len(rows) > len(trials) else parts
+            )
 
-        return precondition
+        return precondition if len(trials) else favourite.solve

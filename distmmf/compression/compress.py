@@ -99,7 +99,10 @@ def compress(
         overwrite=overwrite,
         max_error=max_error,
     )
-    return Compressed.from_contents(contents)
+    result = Compressed.from_contents(contents)
+    if result.nbytes < 0.7 * (goal.max_bytes or 0) and result.relative_error > 2 * goal.least_error:
+        log.warning("The result is well below max_bytes; a higher memory limit may let it use more.")
+    return result
 
 
 def compress_within(job: Job, matrix: Source, max_bytes: int, seed: int) -> Compressed:
@@ -150,8 +153,6 @@ def _compress(matrix: Source, asked: Goal, options: Options, job: Job) -> Conten
 
 def _require_met(goal: Goal, found: Fit, matrix: Source) -> None:
     if goal.is_met(found.error, found.nbytes):
-        if found.nbytes < 0.7 * (goal.max_bytes or 0) and found.error > 2 * goal.least_error:
-            log.warning("The result is well below max_bytes; a higher memory limit may let it use more.")
         return
     if goal.tolerance is not None:
         raise NotAccurateEnoughError(

@@ -18,6 +18,7 @@ from distmmf import __version__
 from distmmf.errors import ChangedInputError
 
 _HASHED_BYTES = 4 << 20
+_PLAIN_TYPES = frozenset({type(None), bool, int, float, str, np.ndarray})
 
 
 class Fingerprinted(Protocol):
@@ -27,7 +28,7 @@ class Fingerprinted(Protocol):
 
 
 def _has_fingerprint(value: object) -> bool:
-    return callable(getattr(type(value), "fingerprint", None))
+    return type(value) not in _PLAIN_TYPES and callable(getattr(type(value), "fingerprint", None))
 
 
 class Identity:
@@ -76,6 +77,9 @@ def digest_of(value: object) -> str:
 
 def _parts(value: Any, enclosing: tuple[int, ...] = ()) -> Iterator[Any]:
     """The plain values, arrays and inputs that make up a value, in a fixed order."""
+    if type(value) in _PLAIN_TYPES:
+        yield value
+        return
     if id(value) in enclosing:
         return
     if _has_fingerprint(value):

@@ -7,6 +7,7 @@
 import numpy as np
 
 from distmmf.kernels.jit import kernel
+from distmmf.kernels.sparse_products import multiply_rows
 
 SEARCH, LANCZOS, PREVIOUS, DIRECTION, LAST_DIRECTION, SOLUTION, RESIDUAL = range(7)
 BETA, REMAINING, COSINE, SINE, ABOVE, FAR_ABOVE = range(6)
@@ -87,3 +88,34 @@ def improve_solution(
             residual[i] = sine * sine * residual[i] - remaining * cosine * lanczos[i]
             squares += residual[i] * residual[i]
         record[system, 1], record[system, 2], norms[system] = beta, remaining, np.sqrt(squares)
+
+
+@kernel
+def take_sparse_steps(
+    pointers: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    shift: float,
+    inverse_diagonals: np.ndarray,
+    active: np.ndarray,
+    vectors: np.ndarray,
+    scalars: np.ndarray,
+    records: np.ndarray,
+    norms: np.ndarray,
+    goals: np.ndarray,
+) -> int:
+    """Whole steps on a CSR matrix, for one or two systems that each have a diagonal preconditioner.
+
+    It takes a step for each of the `records`, or stops when a system meets its goal. It returns how many it took.
+    """
+    image, preconditioned = np.empty_like(inverse_diagonals), np.empty_like(inverse_diagonals)
+    for taken in range(len(records)):
+        multiply_rows(pointers, indices, values, vectors[SEARCH], image, 0, image.shape[1])
+        extend_lanczos(image, shift, active, vectors, scalars, records[taken])
+        for system in active:
+            for i in range(image.shape[1]):
+                preconditioned[system, i] = image[system, i] * inverse_diagonals[system, i]
+        improve_solution(image, preconditioned, active, vectors, scalars, records[taken], norms)
+        if not (norms[0] > goals[0] and norms[-1] > goals[-1]):
+            return taken + 1
+    return len(records)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from distmmf.kernels import minres
 
@@ -27,6 +28,7 @@ class Iteration:
 
     vectors: np.ndarray
     scalars: np.ndarray
+    """These two are laid out as `kernels.minres` describes."""
     history: np.ndarray
     """(room, n, 3): each step's Lanczos coefficients α and β, and its residual's preconditioned norm."""
     norms: np.ndarray
@@ -65,16 +67,34 @@ class Iteration:
 
     def step(self, multiply: Product, precondition: Product, shift: float = 0.0) -> None:
         """One more step on `C + shift I`. Both products get the rows of the active systems."""
-        active, number = self.active, self.taken + 1
-        if number == len(self.history):
-            self.history = np.concatenate([self.history, np.zeros_like(self.history)])
-        search, record = self.vectors[minres.SEARCH], self.history[number]
+        active, search, record = self.active, self.vectors[minres.SEARCH], self._next_records(1)[0]
         image = np.ascontiguousarray(multiply(search if len(active) == len(search) else search[active]))
-        minres.extend_lanczos(image, shift, active, self.vectors, self.scalars, record)
+        minres.extend_lanczos(image, float(shift), active, self.vectors, self.scalars, record)
         preconditioned = np.ascontiguousarray(precondition(image))
         minres.improve_solution(image, preconditioned, active, self.vectors, self.scalars, record, self.norms)
-        self.steps[active] = number
-        self.active = active[(self.norms > self.goals)[active]]
+        self._count(1)
+
+    def take_sparse_steps(
+        self, matrix: csr_array, inverse_diagonals: np.ndarray, shift: float, most: int
+    ) -> int:
+        """Up to `most` steps in one call, for a matrix so small that Python would take most of a step's time.
+
+        There are one or two systems, all active. It stops when one has met its goal, and returns the steps taken.
+        """
+        system = matrix.indptr, matrix.indices, matrix.data, float(shift), inverse_diagonals
+        state = self.active, self.vectors, self.scalars, self._next_records(most), self.norms, self.goals
+        self._count(taken := minres.take_sparse_steps(*system, *state))
+        return taken
+
+    def _next_records(self, count: int) -> np.ndarray:
+        first = self.taken + 1
+        while first + count > len(self.history):
+            self.history = np.concatenate([self.history, np.zeros_like(self.history)])
+        return self.history[first : first + count]
+
+    def _count(self, steps: int) -> None:
+        self.steps[self.active] += steps
+        self.active = self.active[(self.norms > self.goals)[self.active]]
 
     def steps_left(self) -> np.ndarray:
         """For each active system, a forecast from its rate of progress over the later half of its steps."""

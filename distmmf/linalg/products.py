@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Any
 
@@ -15,13 +15,15 @@ from distmmf.errors import InputError
 from distmmf.jobs.job import Job
 from distmmf.jobs.records import Arrays
 from distmmf.kernels.products import tile_products
+from distmmf.kernels.sparse_products import multiply_columns, multiply_rows
 from distmmf.linalg.linear_solver import Product
 from distmmf.runtime import workspace
+from distmmf.runtime.native import single_threaded_blas
 from distmmf.sources import Source, describe_entry
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.passes import Strip, StripPasses
 from distmmf.sources.protocol import spans
-from distmmf.sources.sparse import SparseRows, in_memory
+from distmmf.sources.sparse import SparseRows, SparseSource, in_memory
 from distmmf.sources.staging import BLOCK_BYTES, copy_to_scratch, preferred_width
 from distmmf.sources.views import Transposed, transpose_into
 
@@ -29,6 +31,7 @@ from distmmf.sources.views import Transposed, transpose_into
 _DRIVER_ENTRIES = 2**22
 _DRIVER_NONZEROS = 2**24
 _HELD_BYTES = 2**30
+COST_WORTH_THREADS = 10**6
 _TALLEST_CHUNK = 4096
 _MOST_VECTORS_WITHOUT_BLAS = 64
 _CONVERTED_ROWS = 256
@@ -40,9 +43,9 @@ _BANDS, _MOST_SLOTS_TO_MIRROR, _MOST_VECTORS_TO_MIRROR = 8, 16, 128
 
 # Rough nanoseconds of one core. Only their ratios matter, and no clock is read, so that runs repeat exactly.
 FLOP_COST = 0.012
-_HELD_ENTRY_COST, _COPIED_ENTRY_COST, _COMPUTED_ENTRY_COST = 0.2, 0.3, 1.0
+_HELD_BYTE_COST, _COPIED_ENTRY_COST, _COMPUTED_ENTRY_COST = 0.05, 0.3, 1.0
 _OPERATOR_ROW_COST = 30
-_NONZERO_COST = 0.7
+_NONZERO_COST, _NONZERO_COST_PER_VECTOR = 0.6, 0.15
 
 
 class Multiplier:
@@ -73,7 +76,7 @@ class Multiplier:
         if source.operator is not None:
             return vectors * _OPERATOR_ROW_COST * source.shape[0]
         if isinstance(source, SparseRows):
-            return vectors * _NONZERO_COST * source.nnz
+            return (_NONZERO_COST + vectors * _NONZERO_COST_PER_VECTOR) * source.nnz
         if (factor := self._factor) is not None:
             return 2 * factor.cost(vectors)
         return self.reading_cost() + 2 * FLOP_COST * vectors * source.shape[0] * source.shape[1]
@@ -82,7 +85,9 @@ class Multiplier:
         """What it costs to read each entry of a dense source once."""
         source = self._source
         if _array_of(source) is not None or self._is_held:
-            each = _HELD_ENTRY_COST
+            each = _HELD_BYTE_COST * source.dtype.itemsize
+        elif source.operator is not None:
+            return self.cost(source.shape[0])
         elif (factor := source.factor()) is not None:
             each = 2 * FLOP_COST * factor.shape[1]
         else:
@@ -108,12 +113,21 @@ class Multiplier:
         source = self._source
         if isinstance(source, SparseRows):
             return in_memory(source) if source.nnz <= _DRIVER_NONZEROS else source
-        if self._is_held:
+        if self._is_held and _array_of(source) is None:
             return _held(source, self._job, self.is_small)
         if self._repeats and source.chunks[0] > _TALLEST_CHUNK and not source.reads_part_of_a_chunk:
             self._job.require_scratch(source.nbytes)
             return copy_to_scratch(source, self._job)
         return source
+
+    @cached_property
+    def sparse_matrix(self) -> csr_array | None:
+        """The matrix, if it is sparse and the driver multiplies by it."""
+        source = self.readable if self._source.is_sparse else None
+        if not isinstance(source, SparseSource):
+            return None
+        _require_finite(source, source.matrix, 0, 0)
+        return source.matrix
 
     @cached_property
     def _route(self) -> Product:
@@ -123,15 +137,12 @@ class Multiplier:
         if (outer := self._factor) is not None:
             inner = Multiplier(Transposed(outer.readable), job, self._repeats)
             return lambda x: outer(inner(x))
+        if (matrix := self.sparse_matrix) is not None:
+            return partial(self._by_sparse_matrix, matrix)
         source = self.readable
-        if isinstance(source, SparseRows) and source.nnz <= _DRIVER_NONZEROS:
-            matrix = in_memory(source).matrix
-            _require_finite(source, matrix, 0, 0)
-            return lambda x: (matrix @ x[0])[None] if len(x) == 1 else (matrix @ x.T).T
         if self.is_small and not source.is_sparse:
-            array = source.read(slice(None), slice(None)).astype(np.float64, copy=False)
-            _require_finite(source, array, 0, 0)
-            return lambda x: x @ array.T
+            ((_, array),) = tiles_of(Strip(source, 0, slice(0, source.shape[0])))
+            return partial(_by_small_array, source, array.astype(np.float64, copy=False))
         passes = row_strips(source, job)
         has_tiles = not source.is_sparse and _array_of(source) is None and max(source.chunks) <= passes.length
         may_mirror = source.is_symmetric and has_tiles and job.runner.slots <= _MOST_SLOTS_TO_MIRROR
@@ -149,6 +160,22 @@ class Multiplier:
             return np.hstack([part["rows"] for part in self._map(_multiply_strip, passes.spans, source, x)])
 
         return multiply
+
+    def _by_sparse_matrix(self, matrix: csr_array, x: np.ndarray) -> np.ndarray:
+        """With more than two vectors, the product is fastest if they lie side by side in memory."""
+        size, runner, are_rows = matrix.shape[0], self._job.runner, len(x) <= 2
+        given = np.ascontiguousarray(x if are_rows else x.T, np.float64)
+        out = np.empty((len(x), size) if are_rows else (size, len(x)))
+        kernel = multiply_rows if are_rows else multiply_columns
+
+        def multiply(rows: slice) -> None:
+            kernel(matrix.indptr, matrix.indices, matrix.data, given, out, rows.start, rows.stop)
+
+        if runner.in_process and self.cost(len(x)) > COST_WORTH_THREADS:
+            runner.map(_LABEL, multiply, spans(size, -(-size // (2 * runner.slots))))
+        else:
+            multiply(slice(0, size))
+        return out if are_rows else out.T
 
     def _by_triangle(self, passes: StripPasses, x: np.ndarray) -> np.ndarray:
         """Read only the lower triangle. A task takes a pair of bands, and returns the rows of those two."""
@@ -207,6 +234,15 @@ def _held(source: Source, job: Job, is_small: bool) -> Source:
 
 def _read_into(strip: Strip, array: np.ndarray) -> None:
     strip.source.read(strip.span, slice(None), array[strip.span])
+
+
+def _by_small_array(source: Source, array: np.ndarray, x: np.ndarray) -> np.ndarray:
+    # NumPy's threads would spin on after the product, and hold up those of SciPy's Cholesky factorization.
+    with single_threaded_blas(), np.errstate(invalid="ignore"):
+        product = x @ array.T
+    if not np.isfinite(product).all():
+        _require_finite(source, array, 0, 0)
+    return product
 
 
 def _multiply_strip(span: slice, source: Source, x: np.ndarray) -> Arrays:

@@ -23,3 +23,10 @@ def test_a_compressed_matrix_answers_by_its_products_alone(large, monkeypatch, k
     for shift in (definite, indefinite):
         x = distmmf.solve(compressed, b, shift).x
         assert np.linalg.norm(matrix @ x + shift * x - b) <= 1e-8 * np.linalg.norm(b)
+
+
+def test_a_compressed_matrix_is_solved_through_its_couplings(large):
+    compressed = distmmf.compress(spatial_kernel(600), tolerance=1e-3)
+    solution = distmmf.solve(compressed, np.random.default_rng(0).normal(size=(600, 30)), 0.01)
+    assert solution.method == "coupled MMF"
+    assert solution.steps <= 8

@@ -1,10 +1,13 @@
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
 from scipy.sparse.linalg import cg
 
 import distmmf
-from tests.answers.matrices import dense, smooth_kernel, wide_correlation, with_spectrum
+from distmmf.answers import ladder
+from tests.answers.matrices import smooth_kernel, wide_correlation, with_spectrum
 from tests.mmf.random_mmf import grid_laplacian, spatial_kernel
 
 
@@ -27,6 +30,7 @@ def nystrom_inverse(matrix, shift, rank):
         (lambda: spatial_kernel(520), 0.01),
         (lambda: smooth_kernel(520), 0.01),
         (lambda: wide_correlation(520, 40), 1),
+        (lambda: wide_correlation(520, 100), 1e-3),
         (lambda: wide_correlation(520, 900), 0.01),
         (lambda: with_spectrum(np.repeat([1, 1e2], 260)), 1),
     ],
@@ -42,14 +46,39 @@ def test_it_never_takes_more_steps_than_a_simple_one(large, matrix, shift):
     assert np.linalg.eigvalsh(inverse)[0] > 0
 
 
-@pytest.mark.parametrize("form", [scipy.sparse.csr_array, dense])
-def test_an_mmf_wins_on_a_badly_scaled_differential_operator(large, monkeypatch, form):
-    monkeypatch.setattr(distmmf.linalg.products, "_DRIVER_NONZEROS", 10**6)
-    scale = scipy.sparse.diags_array(10 ** np.random.default_rng(0).uniform(-2, 2, 400))
-    matrix = scale @ grid_laplacian(20) @ scale
-    found = distmmf.preconditioner(form(matrix))
-    assert "MMF" in found.method
-    assert cg_steps(matrix, found) < 0.5 * cg_steps(matrix, scipy.sparse.diags_array(1 / matrix.diagonal()))
+def badly_scaled(matrix):
+    scale = scipy.sparse.diags_array(10 ** np.random.default_rng(0).uniform(-2, 2, matrix.shape[0]))
+    return scale @ matrix @ scale
+
+
+def test_without_room_for_a_factor_a_sparse_matrix_gets_an_incomplete_one(large):
+    matrix = badly_scaled(grid_laplacian(20))
+    found = distmmf.preconditioner(matrix)
+    assert found.method == "incomplete Cholesky"
+    assert cg_steps(matrix, found) < 0.4 * cg_steps(matrix, scipy.sparse.diags_array(1 / matrix.diagonal()))
+
+
+def test_an_mmf_wins_on_an_indefinite_differential_operator(large, monkeypatch):
+    monkeypatch.setattr(ladder, "_MMF_COST", 0)
+    matrix, b = -badly_scaled(grid_laplacian(20)), np.ones(400)
+    found = distmmf.preconditioner(matrix)
+    assert found.method == "MMF"
+    assert cg_steps(-matrix, found) < 0.5 * cg_steps(
+        -matrix, scipy.sparse.diags_array(1 / -matrix.diagonal())
+    )
+    assert distmmf.solve(matrix, b, preconditioner=found, rtol=1e-6).method == "MMF"
+
+
+def test_couplings_save_steps_where_they_are_worth_their_cost(large, monkeypatch):
+    matrix, b = smooth_kernel(600), np.ones(600)
+    shifted, without = matrix + 1e-4 * np.eye(600), distmmf.preconditioner(matrix, shift=1e-4)
+    monkeypatch.setattr(ladder, "_COUPLINGS_COST", 0)
+    found = pickle.loads(pickle.dumps(distmmf.preconditioner(matrix, shift=1e-4)))
+    assert (without.method, found.method) == ("low rank and neighbours", "low rank and coupled MMF")
+    assert cg_steps(shifted, found) < 0.5 * cg_steps(shifted, without)
+    np.testing.assert_allclose(shifted @ distmmf.solve(matrix, b, 1e-4, preconditioner=found).x, b, atol=1e-6)
+    estimate = distmmf.logdet(matrix, 1e-4, preconditioner=found)
+    assert abs(estimate.value - np.linalg.slogdet(shifted)[1]) < 4 * estimate.standard_error
 
 
 def test_checkpoints_of_another_shift_are_not_resumed(large, interrupt, tmp_path):

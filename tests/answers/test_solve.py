@@ -8,7 +8,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 import distmmf
 from distmmf import InputError, NotAccurateEnoughError
-from tests.answers.matrices import points, smooth_kernel, with_spectrum
+from tests.answers.matrices import dense, points, random_graph, smooth_kernel, with_spectrum
 from tests.mmf.random_mmf import grid_laplacian, spatial_kernel, symmetric
 
 assert_close = np.testing.assert_allclose
@@ -128,6 +128,28 @@ def test_a_rival_that_finishes_first_takes_over(large):
         solution = distmmf.solve(matrix, columns, rtol=1e-6)
         assert (solution.method, solution.steps) == ("none", 3)
         assert residual(matrix, solution.x, columns) <= 1e-6
+
+
+@pytest.mark.parametrize("columns", [1, 2, 40])
+def test_a_sparse_solve_is_never_behind_no_preconditioner(columns):
+    matrix = scipy.sparse.block_diag([with_spectrum(np.repeat([1, 1e2, 1e4], 10))] * 20, "csr")
+    b = np.random.default_rng(0).normal(size=(600, columns))
+    solution = distmmf.solve(matrix, b, rtol=1e-6)
+    assert (solution.method, solution.steps) == ("none", 3)
+    assert residual(matrix, solution.x, b) <= 1e-6
+
+
+@pytest.mark.parametrize("form", [scipy.sparse.csr_array, dense])
+def test_an_easy_first_column_does_not_decide_the_race(large, form):
+    """The constant vector is an eigenvector, which no preconditioner solves in one step. Jacobi's wins on the rest."""
+    weights = random_graph(300, 20)
+    scale = scipy.sparse.diags_array(np.geomspace(1, 300, 300))
+    matrix = scipy.sparse.csgraph.laplacian(scale @ weights @ scale) + 100 * scipy.sparse.eye_array(300)
+    b = np.c_[np.ones(300), np.random.default_rng(0).normal(size=300)]
+    solution = distmmf.solve(form(matrix), b)
+    jacobi = aslinearoperator(scipy.sparse.diags_array(1 / matrix.diagonal()))
+    assert solution.steps <= distmmf.solve(matrix, b, preconditioner=jacobi).steps
+    assert residual(matrix, solution.x, b) <= 1e-8
 
 
 def test_a_sparse_system_is_factorized_only_when_that_pays():
