@@ -181,9 +181,12 @@ class Ladder:
         # The finest wavelets, which come last in H, have the fewest couplings. An incomplete factor that begins
         # with them is as good as a complete one, unless it breaks down.
         incomplete = Elimination.without_fill(parts.couplings, np.arange(self._matrix.size)[::-1])
-        yield Rung(incomplete.cost, partial(parts.coupled, incomplete))
-        for rung in self._complete_factor_rungs(parts.couplings, parts.coupled):
-            yield rung._replace(least_patience=_STEPS_WITH_AN_APPROXIMATION)
+        yield Rung(incomplete.cost)
+        if coupled := parts.coupled(incomplete):
+            yield Rung(0, coupled.copy)
+        else:
+            for rung in self._complete_factor_rungs(parts.couplings, parts.coupled):
+                yield rung._replace(least_patience=_STEPS_WITH_AN_APPROXIMATION)
 
     def _sparse_rungs(self) -> Iterator[Rung]:
         matrix = self._matrix

@@ -19,6 +19,7 @@ from distmmf.mmf.result.factorization import Factorization
 from distmmf.sources import Source
 from distmmf.sources.protocol import shared_indices
 from distmmf.sources.sparse import in_memory
+from distmmf.sources.staging import read_reused
 from distmmf.sources.views import View
 
 # This buys a few hundred couplings a row. With a third of it, the steps were hardly fewer than with neighbours.
@@ -131,11 +132,12 @@ class _Remainder(View):
         super().__init__(base, scale, shift, *(removed or ()))
         self._scale, self._shift, self.is_symmetric = scale, shift, True
         self.row_labels = self.column_labels = self.stored_dtype = None
-        self._removed = removed and Spikes(*(part.astype(base.dtype, copy=False) for part in removed))
+        # The remainder is a small difference, so in float32 its rounding would look like an asymmetry.
+        self._removed, self.dtype = removed, base.dtype if removed is None else np.dtype(np.float64)
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
-        self.base.read(rows, columns, out)
+        out[...] = read_reused(self.base, rows, columns)
         if self._removed:
             factor, signs = self._removed
             out -= factor[rows] @ (factor[columns] * signs).T

@@ -83,7 +83,7 @@ def preconditioner(
     shift : float
         Added to the diagonal.
     order, core_size, refine
-        Of a sparse matrix's MMF, as for `factorize`. A higher order or a larger core takes longer to build and saves steps.
+        Of a sparse matrix's MMF, as for `factorize`. A higher order or a larger core saves steps.
     seed, symmetrize, memory_limit, scratch, client, **file_options
         As for `factorize`. With a `scratch` folder, an interrupted call resumes.
 
