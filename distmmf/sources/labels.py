@@ -6,18 +6,15 @@ import logging
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource
-from distmmf.sources.protocol import Layout, Source, show_label
+from distmmf.sources.protocol import Source, show_label
 from distmmf.sources.sparse import in_memory
 from distmmf.sources.views import ColumnsTaken
-
-_MOST_GRID_LABELS = 2**18
 
 logger = logging.getLogger("distmmf")
 
@@ -60,39 +57,6 @@ def find_sample_axis(dims: Sequence[str] | None, sample_dim: str | None, name: s
             f"{name} has no dimension {sample_dim!r}; it names {', '.join(map(str, dims or ['none']))}"
         )
     return dims.index(sample_dim)
-
-
-def with_coordinates(
-    source: Source,
-    dims: tuple[str, ...],
-    shape: tuple[int, ...],
-    sample_axis: int,
-    coords: dict[str, tuple[tuple[str, ...], np.ndarray]],
-) -> Source:
-    """Label a flattened array by its coordinates. A feature of a grid is labelled like "lat=10 lon=20"."""
-    features = [axis for axis in range(len(dims)) if axis != sample_axis]
-    axes = [
-        as_labels(coords[dim][1]) if dim in coords and coords[dim][1].shape == (size,) else None
-        for dim, size in zip(dims, shape, strict=True)
-    ]
-    columns = axes[features[0]] if len(features) == 1 else None
-    if len(features) > 1 and source.shape[1] <= _MOST_GRID_LABELS:
-        ticks = (range(shape[axis]) if (known := axes[axis]) is None else known for axis in features)
-        named = zip((dims[axis] for axis in features), ticks, strict=True)
-        columns = _grid_labels(tuple(tuple(f"{dim}={value!s}" for value in values) for dim, values in named))
-    layout = Layout(
-        dims[sample_axis], tuple(dims[a] for a in features), tuple(shape[a] for a in features), coords
-    )
-    return source.replace(row_labels=axes[sample_axis], column_labels=columns, layout=layout)
-
-
-@lru_cache(maxsize=1)
-def _grid_labels(axes: tuple[tuple[str, ...], ...]) -> np.ndarray:
-    """The many files of one table share their grid, and so this array."""
-    labels = np.array(axes[0])
-    for ticks in axes[1:]:
-        labels = np.char.add(labels[:, None], [f" {tick}" for tick in ticks]).ravel()
-    return labels
 
 
 def align_labels(source: Source) -> Source:

@@ -188,7 +188,10 @@ def _from_xarray(data: Any, role: Role, options: ReadOptions) -> Source:
     if data.chunks is None and data.nbytes > IN_MEMORY_BYTES and "source" in data.encoding:
         variable = variable.chunk("auto")
     coords = {str(key): Coordinate.of(each) for key, each in data.coords.items()}
-    source = _decoded_variable(variable, name, axis, options)
+    # Only NetCDF has default fill values. The coordinates still show it once a variable has lost its encoding.
+    encodings = [variable.encoding] if variable.encoding else [each.encoding for each in data.coords.values()]
+    is_netcdf = any("dtype" in each and "filters" not in each for each in encodings)
+    source = _decoded_variable(variable, name, axis, options, is_netcdf)
     return with_layout(source, data, None if data.name is None else str(data.name), axis, coords)
 
 
@@ -235,10 +238,11 @@ def _has_other_values(data: Any, stored: Any) -> bool:
     return bool(2 * (is_telling & ~np.isclose(own, theirs, rtol=1e-6, atol=0)).sum() > is_telling.sum())
 
 
-def _decoded_variable(variable: Any, name: str, sample_axis: int, options: ReadOptions) -> Source:
+def _decoded_variable(
+    variable: Any, name: str, sample_axis: int, options: ReadOptions, is_netcdf: bool
+) -> Source:
     """xarray moves what it has decoded from the attributes to the encoding, and drops that in arithmetic."""
     encoding = variable.encoding
-    is_netcdf = "dtype" in encoding and "filters" not in encoding
     if (flag := cf.text(encoding.get("_Unsigned", ""))) != flag.lower():
         # xarray takes "True" for no flag at all.
         variable = sys.modules["xarray"].conventions.encode_cf_variable(variable)

@@ -9,7 +9,9 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
 from distmmf.sources.arrays import ArraySource
-from distmmf.sources.protocol import Source
+from distmmf.sources.boxes import BoxSource
+from distmmf.sources.protocol import Source, shared_indices
+from distmmf.sources.readers.raw import RawArray
 from distmmf.sources.spill import SpilledSource, collect_rows, load_if_small
 from distmmf.sources.staging import copy_to_scratch
 from distmmf.sources.streams import Streamed
@@ -37,7 +39,7 @@ def from_condensed(entries: Source) -> Source:
 
 
 class _Unpacked(View):
-    """The triangle, with zeros beside it."""
+    """The triangle in its place. What a block holds on the other side of the diagonal means nothing."""
 
     def __init__(self, entries: Source, size: int, is_lower: bool, has_diagonal: bool) -> None:
         super().__init__(entries, is_lower, has_diagonal)
@@ -47,20 +49,30 @@ class _Unpacked(View):
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
-        out[...] = 0
-        for row, target in enumerate(out, rows.start):
-            first, stop, offset = self._extent(row)
-            if (left := max(first, columns.start)) < (right := min(stop, columns.stop)):
-                run = target[left - columns.start : right - columns.start, None]
-                self.base.read(slice(offset + left - first, offset + right - first), slice(0, 1), run)
+        lacking, size = int(not self._has_diagonal), self.shape[0]
+        # Only the box around the triangle's part of the block is read, as one run of entries for each row.
+        if self._is_lower:
+            wanted = np.arange(max(rows.start, columns.start + lacking), rows.stop)
+            left, right = columns.start, min(columns.stop, rows.stop - lacking)
+            origins = wanted * (wanted + 1) // 2 - wanted * lacking
+        else:
+            wanted = np.arange(rows.start, min(rows.stop, columns.stop - lacking))
+            left, right = max(columns.start, rows.start + lacking), columns.stop
+            origins = wanted * size - wanted * (wanted + 1) // 2 - (wanted + 1) * lacking
+        if len(wanted) and left < right:
+            box = out[wanted[0] - rows.start :, left - columns.start :][: len(wanted), : right - left]
+            self._read_runs(origins + left, box)
+        if lacking:
+            diagonal = shared_indices(rows, columns)
+            out[diagonal - rows.start, diagonal - columns.start] = 0
         return out
 
-    def _extent(self, row: int) -> tuple[int, int, int]:
-        """The first column of a row, the end of its columns, and the number of entries above it."""
-        size, lacking = self.shape[0], not self._has_diagonal
-        if self._is_lower:
-            return 0, row + 1 - lacking, row * (row + 1) // 2 - row * lacking
-        return row + lacking, size, row * (size - lacking) - row * (row - 1) // 2
+    def _read_runs(self, starts: np.ndarray, out: np.ndarray) -> None:
+        if isinstance(self.base, BoxSource) and isinstance(self.base.reader, RawArray):
+            self.base.reader.fill_runs(starts, out)
+            return
+        for start, run in zip(starts.tolist(), out, strict=True):
+            self.base.read(slice(start, start + len(run)), slice(0, 1), run[:, None])
 
     def prepare(self, job: Job) -> Source:
         if isinstance(self.base, ArraySource | SpilledSource):

@@ -6,15 +6,16 @@ import re
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from distmmf.sources.labels import as_labels, with_coordinates
-from distmmf.sources.protocol import Coordinate, Source
+from distmmf.sources.labels import as_labels
+from distmmf.sources.protocol import Coordinate, Layout, Source
 from distmmf.sources.readers.cf import Attrs, Packing, text
 
+_MOST_GRID_LABELS = 2**18
 _STORAGE_ATTRS = re.compile(
     r"missing_value|scale_factor|add_offset|valid_(range|min|max)|actual_range|coordinates|bounds|climatology"
     r"|CLASS|NAME|(_|DIMENSION_|encoding-|distmmf_).*"
@@ -48,15 +49,38 @@ def with_layout(
     source: Source, variable: Any, name: str | None, sample_axis: int, coords: Mapping[str, Coordinate]
 ) -> Source:
     """A source with the labels and the layout of its variable, which has `dims`, `shape` and `attrs`."""
-    arrays = {
-        key: (each.dims, as_labels(each.values.ravel()).reshape(each.values.shape))
-        for key, each in coords.items()
-    }
-    source = with_coordinates(source, variable.dims, variable.shape, sample_axis, arrays)
-    assert source.layout
-    coord_attrs = {key: _coordinate_attrs(each) for key, each in coords.items()}
-    layout = replace(source.layout, name=name, attrs=_plain_attrs(variable.attrs), coord_attrs=coord_attrs)
-    return source.replace(layout=layout)
+    dims, shape = variable.dims, variable.shape
+    plain = {key: as_labels(each.values.ravel()).reshape(each.values.shape) for key, each in coords.items()}
+    axes = [
+        plain[dim] if dim in plain and plain[dim].shape == (size,) else None
+        for dim, size in zip(dims, shape, strict=True)
+    ]
+    features = [axis for axis in range(len(dims)) if axis != sample_axis]
+    columns = axes[features[0]] if len(features) == 1 else None
+    if len(features) > 1 and source.shape[1] <= _MOST_GRID_LABELS:
+        ticks = {axis: range(shape[axis]) if (known := axes[axis]) is None else known for axis in features}
+        columns = _grid_labels(
+            tuple(tuple(f"{dims[axis]}={tick!s}" for tick in ticks[axis]) for axis in features)
+        )
+    layout = Layout(
+        dims[sample_axis],
+        tuple(dims[axis] for axis in features),
+        tuple(shape[axis] for axis in features),
+        {key: (each.dims, plain[key]) for key, each in coords.items()},
+        name,
+        _plain_attrs(variable.attrs),
+        {key: _coordinate_attrs(each) for key, each in coords.items()},
+    )
+    return source.replace(row_labels=axes[sample_axis], column_labels=columns, layout=layout)
+
+
+@lru_cache(maxsize=1)
+def _grid_labels(axes: tuple[tuple[str, ...], ...]) -> np.ndarray:
+    """Labels such as "lat=10 lon=20". The many files of one table share their grid, and so this array."""
+    labels = np.array(axes[0])
+    for ticks in axes[1:]:
+        labels = np.char.add(labels[:, None], [f" {tick}" for tick in ticks]).ravel()
+    return labels
 
 
 def _coordinate_attrs(coordinate: Coordinate) -> dict[str, Any]:

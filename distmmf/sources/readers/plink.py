@@ -6,23 +6,19 @@ bed-reader takes several times as long for a block of genotypes, and no library 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.runtime import workspace
+from distmmf.sources.boxes import Box, BoxReader, BoxSource
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, digest, spans
 from distmmf.sources.readers.claims import require_uncompressed
-from distmmf.sources.readers.failures import reading
 from distmmf.sources.readers.input_file import InputFile
-from distmmf.sources.readers.raw import file_fingerprint, read_runs
-from distmmf.sources.staging import copy_to_scratch
+from distmmf.sources.readers.raw import RawArray
+from distmmf.sources.triangles import from_triangle
 from distmmf.sources.views import Mirrored
-
-if TYPE_CHECKING:
-    from distmmf.jobs.job import Job
 
 _BED_MAGIC = b"\x6c\x1b\x01"
 _COUNTS = np.array([2, np.nan, 1, 0])[np.arange(256) >> np.array([[0], [2], [4], [6]]) & 3]
@@ -40,24 +36,34 @@ def read_genotypes(file: InputFile, role: Role, options: ReadOptions) -> Source:
             )
     samples = sample_ids(_beside(file, ".fam"))
     variants = np.array([_variant_id(*fields) for fields in _records(_beside(file, ".bim"), 4)])
-    if size != (needed := len(_BED_MAGIC) + -(-len(samples) // 4) * len(variants)):
+    shape = len(variants), -(-len(samples) // 4)
+    if size != (needed := len(_BED_MAGIC) + shape[0] * shape[1]):
         raise InputError(
             f"{file.name} has {size:,} bytes, but the {len(samples):,} samples of its .fam and the "
             f"{len(variants):,} variants of its .bim take {needed:,}; it is cut short, or they belong to another file"
         )
-    return Genotypes(file, samples, variants)
+    packed = RawArray(file, file.name, len(_BED_MAGIC), shape, np.dtype(np.uint8))
+    return BoxSource(Genotypes(packed, len(samples))).replace(row_labels=samples, column_labels=variants)
 
 
 def read_relationships(file: InputFile, role: Role, options: ReadOptions) -> Source:
-    """A file such as a .grm.bin. It has no header, so its size tells its precision and whether it is square."""
+    """A file such as a .grm.bin."""
     require_uncompressed(file)
-    size, samples = file.place.mark().size, sample_ids(_beside(file, ".id"))
-    count = len(samples)
+    samples = sample_ids(_beside(file, ".id"))
+    return _relationships(file, len(samples)).replace(row_labels=samples, column_labels=samples)
+
+
+def _relationships(file: InputFile, count: int) -> Source:
+    """The file has no header, so its size tells its precision and whether it is square."""
+    size = file.place.mark().size
     for dtype in map(np.dtype, ("<f4", "<f8")):
-        for is_square, entries in ((False, count * (count + 1) // 2), (True, count**2)):
-            if size == entries * dtype.itemsize:
-                triangle = LowerTriangle(file, count, dtype, is_square)
-                return Mirrored(triangle).replace(row_labels=samples, column_labels=samples)
+        if size == count * (count + 1) // 2 * dtype.itemsize:
+            entries = BoxSource(RawArray(file, file.name, 0, (size // dtype.itemsize, 1), dtype))
+            return from_triangle(entries, count, is_lower=True, has_diagonal=True)
+        if size == count**2 * dtype.itemsize:
+            square = BoxSource(RawArray(file, file.name, 0, (count, count), dtype))
+            # PLINK's "square0" has zeros above the diagonal.
+            return square if square.read(slice(0, 1), slice(1, None)).any() else Mirrored(square)
     if size in (2 * count * (count - 1), 4 * count * (count - 1)) and not file.url.endswith(
         (".grm.bin", ".rel.bin")
     ):
@@ -100,57 +106,25 @@ def _records(file: InputFile, least_fields: int) -> Iterator[list[str]]:
         raise InputError(f"{file.name} is empty")
 
 
-class Genotypes(Source):
+class Genotypes(BoxReader):
     """How many copies of the first allele each sample has, or NaN. A variant's samples lie together, four to a byte."""
 
-    def __init__(self, file: InputFile, samples: np.ndarray, variants: np.ndarray) -> None:
-        self.name, self.shape, self.dtype = file.name, (len(samples), len(variants)), np.dtype(np.float64)
-        self.chunks, self.reads_part_of_a_chunk = (min(len(samples), 4096), 1), file.is_local
-        self.row_labels, self.column_labels, self._file = samples, variants, file
+    def __init__(self, packed: RawArray, samples: int) -> None:
+        super().__init__(packed.name, (samples, packed.shape[0]), np.dtype(np.float64), (4096, 1))
+        self._packed, self.reads_part_of_a_chunk = packed, "://" not in str(packed.origin)
 
-    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
-        rows, columns, out = self._block(rows, columns, out)
-        if not out.size:
-            return out
+    def fill(self, box: Box, out: np.ndarray) -> None:
+        rows, columns = box
         first, stop = rows.start // 4, -(-rows.stop // 4)
-        starts = len(_BED_MAGIC) + first + -(-self.shape[0] // 4) * np.arange(columns.start, columns.stop)
-        packed = workspace((len(starts), stop - first), np.uint8)
-        with reading(self.name), self._file.place.open() as file:
-            read_runs(file, starts, packed.dtype, packed)
-        for variants in spans(len(starts), max(64, 2**16 // (stop - first))):
+        self._packed.fill(
+            (columns, slice(first, stop)), packed := workspace((out.shape[1], stop - first), np.uint8)
+        )
+        for variants in spans(len(packed), max(64, 2**16 // (stop - first))):
             codes = packed[variants].T.astype(np.intp, order="C")
             for row in range(min(4, len(out))):
                 byte, place = divmod(rows.start % 4 + row, 4)
                 target = out[row::4, variants]
                 target[...] = _COUNTS[place].take(codes[byte : byte + len(target)])
-        return out
 
     def fingerprint(self) -> str:
-        return digest(file_fingerprint(self._file), self.shape)
-
-
-class LowerTriangle(Source):
-    """Rows that follow each other in a file, each up to the diagonal or whole. Only the lower triangle is read."""
-
-    def __init__(self, file: InputFile, size: int, dtype: np.dtype, is_square: bool) -> None:
-        self.name, self.shape, self.chunks, self.dtype = file.name, (size, size), (1, size), dtype
-        self._file, self._is_square = file, is_square
-
-    def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
-        rows, columns, out = self._block(rows, columns, out)
-        wanted = np.arange(max(rows.start, columns.start), rows.stop)
-        if len(wanted) and out.size:
-            entries = columns.start + (
-                wanted * self.shape[1] if self._is_square else wanted * (wanted + 1) // 2
-            )
-            target = out[-len(wanted) :, : rows.stop - columns.start]
-            with reading(self.name), self._file.place.open() as file:
-                read_runs(file, entries * self.dtype.itemsize, self.dtype, target)
-        return out
-
-    def fingerprint(self) -> str:
-        return digest(file_fingerprint(self._file), self.shape)
-
-    def prepare(self, job: Job) -> Source:
-        # A block above the diagonal would take a request for each of its columns.
-        return self if self._file.is_local else copy_to_scratch(self, job)
+        return digest(self._packed.fingerprint(), self.shape)

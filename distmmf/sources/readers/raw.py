@@ -34,7 +34,7 @@ class RawArray(BoxReader):
     ) -> None:
         is_matrix = len(shape) == 2 and file.is_local
         super().__init__(name, shape, dtype, (1, min(shape[1], _RUN_ENTRIES)) if is_matrix else None)
-        self._file, self._offset, self._row_bytes = file, offset, row_bytes
+        self._file, self.origin, self._offset, self._row_bytes = file, file.url, offset, row_bytes
         own_bytes = prod(self.shape[1:]) * dtype.itemsize
         end = offset + (self.shape[0] - 1) * (row_bytes or own_bytes) + own_bytes
         check_claim(f"the shape {self.shape}", end, file.place.mark().size, name)
@@ -42,6 +42,11 @@ class RawArray(BoxReader):
     def fill(self, box: Box, out: np.ndarray) -> None:
         with reading(self.name), self._file.place.open() as file:
             read_box(file, self._offset, self.shape, self.dtype, box, out, self._row_bytes)
+
+    def fill_runs(self, starts: np.ndarray, out: np.ndarray) -> None:
+        """Fill each row of `out` from its entry of the flattened array on. The starts ascend."""
+        with reading(self.name), self._file.place.open() as file:
+            read_runs(file, self._offset + starts * self.dtype.itemsize, self.dtype, out)
 
     def fingerprint(self) -> str:
         return digest(file_fingerprint(self._file), self._offset, self.shape)
