@@ -15,13 +15,12 @@ from distmmf.sources.readers.raw import RawArray
 from distmmf.sources.spill import SpilledSource, collect_rows, load_if_small
 from distmmf.sources.staging import copy_to_scratch
 from distmmf.sources.streams import Streamed
-from distmmf.sources.views import Mirrored, Transposed, View
+from distmmf.sources.views import Mirrored, View
 
 
 def from_triangle(entries: Source, size: int, is_lower: bool, has_diagonal: bool) -> Source:
     """The matrix whose triangle is the one column of `entries`. A diagonal that is left out is zero."""
-    triangle = _Unpacked(entries, size, is_lower, has_diagonal)
-    return load_if_small(Mirrored(triangle if is_lower else Transposed(triangle)))
+    return load_if_small(Mirrored(_Unpacked(entries, size, is_lower, has_diagonal), is_lower))
 
 
 def from_condensed(entries: Source) -> Source:

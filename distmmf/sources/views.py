@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distmmf.sources.protocol import Marks, Source, digest, spans
+from distmmf.sources.protocol import Marks, Source, clip, digest, spans
 from distmmf.sources.staging import BLOCK_BYTES, PANEL_WIDTH, read_reused
 
 if TYPE_CHECKING:
@@ -134,29 +134,31 @@ class Transposed(View):
 
 
 class Mirrored(View):
-    """The symmetric matrix of a lower triangle. Whatever `base` gives above its diagonal is ignored."""
+    """The symmetric matrix of one triangle. Whatever `base` gives on the other side of its diagonal is ignored."""
 
     is_symmetric = True
 
-    def __init__(self, base: Source) -> None:
-        super().__init__(base)
-        self.chunks = self._chunks_over(base)
+    def __init__(self, base: Source, is_lower: bool = True) -> None:
+        super().__init__(base, is_lower)
+        self.chunks, self._is_lower = self._chunks_over(base), is_lower
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
-        if not out.size:
-            return out
-        if columns.start < rows.stop:
+        if columns.start < rows.stop if self._is_lower else rows.start < columns.stop:
             self.base.read(rows, columns, out)
-        for left in range(max(rows.start, columns.start), columns.stop, _MIRRORED_COLUMNS):
-            band = slice(left, min(left + _MIRRORED_COLUMNS, columns.stop))
-            mirror = read_reused(self.base, band, slice(rows.start, min(rows.stop, band.stop)))
-            # The mirror's first `above` columns become rows that lie wholly above the diagonal.
-            above, place = min(rows.stop, left) - rows.start, left - columns.start
-            crossing = out[above : mirror.shape[1], place : place + len(mirror)]
-            both = np.tril(crossing) + np.triu(mirror[:, above:].T, 1)
-            transpose_into(mirror, out[: mirror.shape[1]], place)
-            crossing[...] = both
+        for place in spans(out.shape[1], _MIRRORED_COLUMNS):
+            band = slice(columns.start + place.start, columns.start + place.stop)
+            # In these rows of the block, counted from its top, the band crosses the diagonal.
+            crossing = clip(slice(max(band.start - rows.start, 0), max(band.stop - rows.start, 0)), len(out))
+            lacking = slice(0, crossing.stop) if self._is_lower else slice(crossing.start, len(out))
+            if lacking.start < lacking.stop:
+                own, diagonal = out[crossing, place].copy(), rows.start + crossing.start - band.start
+                mirror = read_reused(
+                    self.base, band, slice(rows.start + lacking.start, rows.start + lacking.stop)
+                )
+                transpose_into(mirror, out[lacking], place.start)
+                is_below = np.tri(len(own), own.shape[1], diagonal, dtype=bool)
+                np.copyto(out[crossing, place], own, where=is_below if self._is_lower else ~is_below)
         return out
 
     def _chunks_over(self, base: Source) -> tuple[int, int]:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import squareform
 
 from distmmf import InputError, factorize, open_matrix, open_table
 from tests.sources.reading import whole
@@ -76,7 +77,17 @@ def test_other_binary_matrices_of_plink_are_read_or_explained(tmp_path):
             open_matrix(tmp_path / name)
 
 
-def test_narrow_blocks_of_long_rows(tmp_path):
+def test_large_triangles_stay_in_their_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("distmmf.sources.spill.IN_MEMORY_BYTES", 0)
+    write_relationships(tmp_path / "a.grm.bin", matrix := symmetric(600, "f4"))
+    assert_any_block_equals(open_matrix(tmp_path / "a.grm.bin"), matrix)
+    np.fill_diagonal(matrix, 0)
+    np.save(tmp_path / "a.npy", squareform(matrix))
+    assert_any_block_equals(open_matrix(tmp_path / "a.npy", format="condensed"), matrix)
+
+
+def test_narrow_blocks_of_long_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("distmmf.sources.spill.IN_MEMORY_BYTES", 0)
     write_relationships(tmp_path / "a.grm.bin", matrix := symmetric(2400, "f8"))
     source = open_matrix(tmp_path / "a.grm.bin")
     for block in (np.s_[2200:2400, 5:25], np.s_[5:25, 2200:2400], np.s_[2300:2330, 2290:2340]):

@@ -40,18 +40,22 @@ class Request(NamedTuple):
 
 
 class Decoder:
-    """Turns the stored bytes of one chunk into a C-ordered array."""
+    """Turns the stored bytes of one chunk into an array."""
 
     def __init__(self, shape: Cell, dtype: np.dtype, steps: Steps, metadata: Any = None) -> None:
         """Zarr needs `metadata` if the steps do more than compress and checksum: that of an array of one chunk."""
         from numcodecs import get_codec
 
-        (first, serializer), *others = steps
+        self._is_fortran = steps[0] == _fortran_order(len(shape))
+        (first, serializer), *others = steps[self._is_fortran :]
         is_common = all(name in _COMMON_CODECS and how.get("location") != "start" for name, how in others)
         self.metadata: Any = None if first == "bytes" and is_common else metadata
         self.codecs = [] if self.metadata else [get_codec(_settings(*step)) for step in reversed(others)]
         self.shape, self.dtype = shape, dtype.newbyteorder(">" if serializer.get("endian") == "big" else "<")
-        self.nbytes, self.is_plain = prod(shape) * dtype.itemsize, not (self.metadata or self.codecs)
+        self.nbytes, self.is_plain = (
+            prod(shape) * dtype.itemsize,
+            not (self.metadata or self.codecs or self._is_fortran),
+        )
         self.holds_shards, self._ends_in_blosc = "sharding_indexed" in dict(steps), steps[-1][0] == "blosc"
 
     def read(self, file: File, request: Request) -> None:
@@ -78,11 +82,12 @@ class Decoder:
             raise ValueError("it is shorter than its Blosc header says")
         if self.metadata:
             return _through_zarr(data, self.metadata)
+        room = None if self._is_fortran else room
         for step, codec in enumerate(self.codecs, 1):
             if step == len(self.codecs) and room is not None and _decode_in_place(codec, data, room):
                 return room
             data = codec.decode(data)
-        return np.frombuffer(data, self.dtype).reshape(self.shape)
+        return np.frombuffer(data, self.dtype).reshape(self.shape, order="F" if self._is_fortran else "C")
 
     def is_full(self, data: bytes, inside: Box) -> bool:
         """Whether a shard whose index lies behind other codecs lacks no chunk, and so reads alike under any fill."""
@@ -95,7 +100,7 @@ def decoders(array: Any) -> tuple[Decoder, ShardIndex | None]:
     described, shape, index = array.metadata.to_dict(), array.shards or array.chunks, None
     if array.metadata.zarr_format == 2:
         codecs = [*(array.filters or ()), *array.compressors]
-        steps: Steps = [("transpose", {})] if array.metadata.order == "F" else []
+        steps: Steps = [_fortran_order(array.ndim)] if array.metadata.order == "F" else []
         steps += [("bytes", {"endian": "big" if array.dtype.byteorder == ">" else "little"})]
         steps += [(codec.codec_id, codec.get_config()) for codec in codecs]
         return Decoder(shape, array.dtype, steps, array.metadata.update_shape(shape)), None
@@ -109,6 +114,10 @@ def decoders(array: Any) -> tuple[Decoder, ShardIndex | None]:
     return Decoder(
         shape, array.dtype, _steps(described["codecs"]), array.metadata.from_dict(described)
     ), index
+
+
+def _fortran_order(ndim: int) -> tuple[str, dict[str, Any]]:
+    return "transpose", {"order": tuple(range(ndim))[::-1]}
 
 
 def _steps(codecs: Any) -> Steps:
