@@ -1,4 +1,4 @@
-"""Matrices straight from their fields' files, on two 1 GB workers; and our path to Zarr's chunks beside its own."""
+"""Matrices straight from their fields' files, on two 1 GB workers; and our own readers beside the libraries."""
 
 import json
 import shutil
@@ -10,7 +10,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import product
 from pathlib import Path
 
+import bed_reader
+import cooler
+import netCDF4
 import numpy as np
+import pandas as pd
+import xarray as xr
 import zarr
 from nibabel import Nifti2Header, cifti2
 
@@ -18,10 +23,12 @@ import distmmf
 from benchmarks.harness import Row, run_command, timed
 from benchmarks.inputs import COMMAND, write_kernel
 from distmmf.gallery import spatial_kernel
+from distmmf.jobs.job import run_job
 from distmmf.sources.protocol import spans
 from distmmf.sources.staging import read_reused
 
 Strips = Callable[[], Iterator[tuple[slice, np.ndarray]]]
+Reader = Callable[[slice], object]
 
 WORKERS = ["--workers=2", "--memory-limit=1GB", "--overwrite", "--json"]
 LAYOUTS = {
@@ -46,6 +53,8 @@ def run(folder: Path, large: bool) -> Iterator[Row]:
         (folder / name).unlink()
     yield from _local_chunks(folder, 8192 if large else 4096)
     yield _remote_shard(folder)
+    yield from _libraries(folder)
+    yield _marker_search(folder, 16_384 if large else 4096)
 
 
 def relationships(size: int) -> Iterator[tuple[slice, np.ndarray]]:
@@ -121,9 +130,62 @@ def _local_chunks(folder: Path, size: int) -> Iterator[Row]:
     tiles = list(product(spans(size, 1024), spans(size, 2048)))
     for name, layout in LAYOUTS.items():
         path = write_kernel(folder / "kernel", size, **layout)
-        ours = _read_tiles(partial(read_reused, distmmf.open_matrix(path)), tiles)
+        ours = _read_tiles(partial(read_reused, distmmf.open_matrix(path, missing=())), tiles)
         theirs = _read_tiles(partial(_through_zarr, zarr.open_array(path)), tiles)
         yield Row(f"Local chunks, {name}", ours, "Zarr's own pipeline", theirs)
+
+
+def _marker_search(folder: Path, size: int) -> Row:
+    factorize = partial(distmmf.factorize, write_kernel(folder / "kernel", size))
+    searched, plain = (timed(partial(factorize, missing=missing), repeats=4)[0] for missing in (None, ()))
+    return Row("factorize, with the search for gap markers", searched, "missing=()", plain)
+
+
+def _libraries(folder: Path) -> Iterator[Row]:
+    """One pass in the blocks of a job, where we read the values although a library could."""
+    rng = np.random.default_rng(0)
+    for case, peer, blocks, (ours, theirs) in (
+        ("Genotypes, in strips of samples", "bed-reader", spans(4000, 256), _genotypes(folder, rng)),
+        ("Hi-C contacts, in strips of rows", "cooler", [slice(None)], _contacts(folder, rng)),
+        ("Classic NetCDF, in strips of times", "netCDF4", spans(2000, 200), _classic(folder, rng)),
+    ):
+        seconds = [timed(partial(_one_pass, read, blocks), repeats=3)[0] for read in (ours, theirs)]
+        yield Row(case, seconds[0], peer, seconds[1])
+
+
+def _one_pass(read: Reader, blocks: list[slice]) -> None:
+    for rows in blocks:
+        read(rows)
+
+
+def _genotypes(folder: Path, rng: np.random.Generator) -> tuple[Reader, Reader]:
+    bed_reader.to_bed(path := folder / "cohort.bed", rng.integers(0, 3, (4000, 16_000), dtype=np.int8))
+    source, file = distmmf.open_table(path, missing=()), bed_reader.open_bed(path, num_threads=1)
+    return lambda rows: source.read(rows, slice(None)), lambda rows: file.read(np.s_[rows, :], "float64", "C")
+
+
+def _contacts(folder: Path, rng: np.random.Generator) -> tuple[Reader, Reader]:
+    """Both give whole rows, in eight strips. A job mirrors the triangle through scratch first, which is timed."""
+    size, starts = 60_000, 1000 * np.arange(60_000)
+    first = rng.integers(0, size, 10**7)
+    second = np.minimum(size - 1, first + 40 * rng.pareto(0.7, len(first))).astype(int)
+    first, second = np.divmod(np.unique(first * size + second), size)
+    bins = pd.DataFrame({"chrom": "chr1", "start": starts, "end": starts + 1000})
+    pixels = pd.DataFrame({"bin1_id": first, "bin2_id": second, "count": rng.integers(1, 9, len(first))})
+    cooler.create_cooler(path := str(folder / "contacts.cool"), bins, pixels, ordered=True)
+    source, strips = distmmf.open_matrix(path, missing=()), spans(size, size // 8)
+    matrix = cooler.Cooler(path).matrix(balance=False, sparse=True)
+    return (
+        lambda _: run_job(lambda job: _one_pass(source.prepare(job).read_sparse, strips), input_bytes=0),
+        lambda _: _one_pass(lambda rows: matrix[rows, :].tocsr(), strips),
+    )
+
+
+def _classic(folder: Path, rng: np.random.Generator) -> tuple[Reader, Reader]:
+    cube = xr.DataArray(rng.random((2000, 100, 100), np.float32), {"t": range(2000)}, ("t", "y", "x"), "v")
+    cube.to_netcdf(path := folder / "cube.nc", format="NETCDF3_64BIT", unlimited_dims=["t"])
+    source, variable = distmmf.open_table(path, missing=()), netCDF4.Dataset(path)["v"]
+    return lambda rows: source.read(rows, slice(None)), variable.__getitem__
 
 
 def _through_zarr(array: zarr.Array, rows: slice, columns: slice) -> np.ndarray:

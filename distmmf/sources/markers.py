@@ -194,9 +194,14 @@ def _extremes(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     fold = min(len(block), max(1, 2048 // width)) if block.flags.c_contiguous else 1
     whole = len(block) - len(block) % fold
     folded = block[:whole].reshape(-1, fold * width)
+    # The second reduction of a piece finds it in the cache.
+    pieces = [
+        [pick.reduce(folded[rows]).reshape(fold, width) for pick in (np.fmin, np.fmax)]
+        for rows in spans(len(folded), max(32, 2**19 // folded[0].nbytes))
+    ]
     least, greatest = (
-        pick.reduce(np.vstack([pick.reduce(folded).reshape(fold, width), block[whole:]]))
-        for pick in (np.fmin, np.fmax)
+        pick.reduce(np.vstack([*parts, block[whole:]]))
+        for pick, parts in zip((np.fmin, np.fmax), zip(*pieces, strict=True), strict=True)
     )
     kind = np.promote_types(block.dtype, np.float32) if block.dtype.kind == "f" else np.float64
     return least.astype(kind), greatest.astype(kind)

@@ -134,8 +134,8 @@ def open_square(source: Any, role: Role, options: ReadOptions) -> Source:
         )
     if rows != columns:
         hint = _AS_TABLE if role == "matrix" else "a graph is a square matrix of weights"
-        if columns in (2, 3) and rows > columns:
-            hint += "; for an edge list, pass --format edges"
+        if 1 < columns <= 16 and rows > (columns if columns <= 3 else 2 * columns):
+            hint += "; for a list of pairs, pass --format edges, or --nodes A B"
         elif 1 in matrix.shape:
             hint += "; for SciPy's condensed distances, pass --format condensed"
         elif matrix.column_labels is not None and 0 < columns - rows <= 3:
