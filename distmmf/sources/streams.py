@@ -71,6 +71,9 @@ class Streamed(Source):
         self.streams, self._tops = streams, np.cumsum([0, *(stream.tops[-1] for stream in streams)])
         self.name, self.shape, self.dtype = name, (int(self._tops[-1]), len(streams[0].columns)), dtype
         self.chunks = (1, self.shape[1])
+        # A compressed file can be entered only at its top.
+        entries = (stream.tops[: -1 if stream.file.is_seekable else 1] for stream in streams)
+        self._starts = np.concatenate([own + top for own, top in zip(entries, self._tops, strict=False)])
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
@@ -86,24 +89,20 @@ class Streamed(Source):
         return out
 
     def fingerprint(self) -> str:
-        files = [
-            (each.choices, digest(each.tops, each.columns), file_fingerprint(each.file))
-            for each in self.streams
-        ]
-        return digest(files)
+        choices = (digest(each.choices, each.tops, each.columns) for each in self.streams)
+        return digest(*choices, *(file_fingerprint(each.file) for each in self.streams))
 
     def prepare(self, job: Job) -> Source:
         height = block_shape(self.shape, self.chunks, self.dtype.itemsize)[0]
         # The tasks must not depend on the machine, or another one could not resume the job.
         tasks = self._tasks(slice(0, self.shape[0]), slice(0, self.shape[1]), height, _MOST_THREADS)
-        copy, label = (
-            ScratchCopy(self, job, self.fingerprint(), (height, tasks[0][1].stop)),
-            f"Reading {self.name}",
-        )
+        copy = ScratchCopy(self, job, self.fingerprint(), (height, tasks[0][1].stop))
+        label = f"Reading {self.name}"
         job.require_scratch(self.nbytes)
         if all(answer is True for answer in job.runner.everywhere(self._sees_its_files).values()):
             job.step(f"parse-{copy.fingerprint()}", label, _copy_rows, tasks, self, copy)
             return copy
+        # The workers do not see the files that this process sees.
         with job.runner.timed(label, len(tasks)) as advance:
             for _ in read_ahead(lambda task: _copy_rows(task, self, copy), tasks):
                 advance()
@@ -123,13 +122,7 @@ class Streamed(Source):
 
         Where the format allows, the columns are shared out too, so that there are at least `least` tasks.
         """
-        starts = np.concatenate(
-            [
-                top + stream.tops[: -1 if stream.file.is_seekable else 1]
-                for stream, top in zip(self.streams, self._tops, strict=False)
-            ]
-        )
-        cuts = np.unique(-(-starts // height) * height)
+        cuts = np.unique(-(-self._starts // height) * height)
         edges = [rows.start, *cuts[(rows.start < cuts) & (cuts < rows.stop)].tolist(), rows.stop]
         width = columns.stop - columns.start
         if limits := [stream.most_columns for stream in self.streams if stream.most_columns]:

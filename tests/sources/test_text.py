@@ -232,17 +232,13 @@ def read_on_workers(source, client):
     return copy
 
 
-def test_a_compressed_table_that_outgrows_memory_is_left_to_a_worker(tmp_path, monkeypatch, client):
-    monkeypatch.setattr("distmmf.sources.spill.IN_MEMORY_BYTES", 1000)
-    monkeypatch.setattr("distmmf.sources.readers.text.tables.IN_MEMORY_BYTES", 1000)
-    monkeypatch.setattr("distmmf.sources.readers.text.delimited.PASSAGE_CHARACTERS", 300)
-    (tmp_path / "data.csv.gz").write_bytes(gzip.compress(pd.concat([FRAME] * 20).to_csv().encode()))
-    assert (tmp_path / "data.csv.gz").stat().st_size < 1000
-    source, expected = open_table(tmp_path / "data.csv.gz"), np.tile(VALUES, (20, 1))
-    np.testing.assert_array_equal(source.read(slice(92, 117), slice(1, 3)), expected[92:117, 1:3])
-    # The driver can no longer convert a value, but the workers are other processes.
-    monkeypatch.setattr("distmmf.sources.readers.text.parsing.read_columns", None)
-    np.testing.assert_array_equal(read_on_workers(source, client), expected)
+def test_a_compressed_table_streams_through_a_file(tmp_path, monkeypatch, client):
+    monkeypatch.setattr("distmmf.sources.spill.IN_MEMORY_BYTES", 100)
+    (tmp_path / "data.csv.gz").write_bytes(gzip.compress(SAVED_AS["totals"](FRAME).encode()))
+    source = open_table(tmp_path / "data.csv.gz")
+    assert not hasattr(source, "array")
+    np.testing.assert_array_equal(source.read(slice(2, 7), slice(1, 3)), VALUES[2:7, 1:3])
+    np.testing.assert_array_equal(read_on_workers(source, client), VALUES)
 
 
 def test_a_run_says_what_it_read(saved, caplog):

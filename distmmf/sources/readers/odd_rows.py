@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.sources.protocol import show_label
+from distmmf.sources.protocol import Source, show_label, spans
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 _MEANS = ("mean", "average")
@@ -18,39 +18,31 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE_OR_NUMBER = rf"^([-+]?\d[\d\W_tzqmw]*([ap]m|utc)?|(\d+\W*)?{_MONTH}\W*\d[\d\W]*|q[1-4]\W+\d+)$"
 _AMONG_NUMBERS = r"(\S*\d\S*|x|y|xy|mt?)$"
 """What belongs among plain numbers: ids such as a17, classes such as <1, and the last chromosomes."""
-_MOST_ODD_ROWS = 8
+_MOST_ODD_ROWS, _ROWS_COMPARED = 8, 1000
 
 
-def ends_with_totals(
-    last_rows: np.ndarray,
-    label: str | None,
-    count: int,
-    strips: Iterable[np.ndarray],
-    is_matrix: bool,
-    has_totals: bool | None,
-    name: str,
-) -> bool:
-    """Whether to leave out the last of `count` rows. Only one that is called a total, and is one, goes unasked."""
-    last, label = last_rows[-1], label and label.lower().rstrip(":")
-    if has_totals is None and count > 2 and not (is_matrix and count != len(last) + 1):
-        filled, is_named = np.isfinite(last) & (last != 0), label in ("", *_TOTALS)
+def ends_with_totals(table: Source, label: str | None, is_matrix: bool, has_totals: bool | None) -> bool:
+    """Whether to leave out the last row. Only one that is called a total, and is one, goes unasked."""
+    (count, width), label = table.shape, label and label.lower().rstrip(":")
+    if has_totals is None and count > 2 and not (is_matrix and count != width + 1):
+        tail = table.read(slice(-max(3, min(_ROWS_COMPARED, 2**18 // width)), None), slice(None))
+        last, is_named, adds_up = tail[-1], label in ("", *_TOTALS), False
+        filled = np.isfinite(last) & (last != 0)
         # Adding up a long table takes a pass, which is spent only on a row that is named or larger than those above.
-        is_larger = (abs(last) > np.fmax.reduce(abs(last_rows[:-1])))[filled]
-        is_whole, adds_up = len(last_rows) == count, False
-        if filled.any() and (is_named or is_whole or is_larger.mean() > 0.5):
+        is_larger = (abs(last) > np.fmax.reduce(abs(tail[:-1])))[filled]
+        if filled.any() and (is_named or len(tail) == count or is_larger.mean() > 0.5):
+            bands = spans(count, 2**23 // width + 1)
             with np.errstate(all="ignore"):
-                sums = np.sum(
-                    [np.nansum(strip, axis=0) for strip in ([last_rows] if is_whole else strips)], axis=0
-                )
+                sums = np.sum([np.nansum(table.read(band, slice(None)), 0) for band in bands], 0)
             adds_up = np.allclose(sums[filled], 2 * last[filled], rtol=1e-4, atol=0)
         has_totals = adds_up and is_named
         if not has_totals and (label in _TOTALS + _MEANS or (adds_up and count > 5 and filled.sum() > 1)):
             raise InputError(
-                f"the last row of {name} may be a sample or a summary of the others; "
+                f"the last row of {table.name} may be a sample or a summary of the others; "
                 "pass --totals to leave it out, or --no-totals (totals=)"
             )
     if has_totals:
-        logging.getLogger("distmmf").warning("The last row of %s holds totals, and is left out", name)
+        logging.getLogger("distmmf").warning("The last row of %s holds totals, and is left out", table.name)
     return bool(has_totals)
 
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -117,45 +118,35 @@ class Parser:
                 return batch
         rows = self.text.rows(passage)
         if has_odd_quotes(passage.data) and rows and "\n" in rows[-1].cells[-1]:
-            fault = f"line {rows[-1].line} of {self.text.name} opens a quote that is never closed"
-            raise self._refusal(
-                fault, f"mend it, or pass --skip-line {rows[-1].line} (skip_lines=) to leave it out"
-            )
+            line = rows[-1].line
+            fault = f"line {line} of {self.text.name} opens a quote that is never closed"
+            raise self._refusal(fault, f"mend it, or pass --skip-line {line} (skip_lines=) to leave it out")
         cells = list(map(self._evened, rows))
         labels = [text_column([each[column] for each in cells]) for column in self.labels]
+        numbers = text_column([each[column] for each in cells for column in values])
         try:
-            numbers = to_numbers(
-                text_column([each[column] for each in cells for column in values]), self.text
-            )
+            return Batch(labels, to_numbers(numbers, self.text).reshape(len(rows), len(values)))
         except NotANumberError as error:
             row, column = divmod(error.place, len(values))
             raise self._bad_cell(rows[row], values[column], error) from None
-        return Batch(labels, numbers.reshape(len(rows), len(values)))
 
     def _parse_regular(self, data: bytes, values: list[int]) -> Batch | None:
         """None if there is more to the text than rows of one length."""
         text, names = self.text, list(map(str, values))
         data = single_spaced(data) if text.delimiter == WHITESPACE else data
-        texts = dict.fromkeys([0, *self.labels, *self.blank], pa.string())
+        read, texts = partial(read_columns, text, data, self.width), [0, *self.labels, *self.blank]
         try:
-            table = read_columns(
-                text, data, self.width, texts | dict.fromkeys(values, pa.float64()), GAPS | text.gaps
-            )
+            types = dict.fromkeys(texts, pa.string()) | dict.fromkeys(values, pa.float64())
+            table = read(types, GAPS | text.gaps)
             numbers = dense_rows(table.select(names), np.dtype(float))
         except pa.ArrowInvalid:
-            table = read_columns(text, data, self.width, texts | dict.fromkeys(values, pa.string()))
-            numbers = (
-                to_numbers(pa.concat_arrays(table.select(names).columns), text).reshape(len(names), -1).T
-            )
+            table = read(dict.fromkeys(texts + values, pa.string()))
+            numbers = to_numbers(pa.concat_arrays(table.select(names).columns), text)
+            numbers = numbers.reshape(len(names), -1).T
         cells = [pc.utf8_trim_whitespace(table[str(column)]) for column in self.labels + self.blank]
         if any(pc.max(column).as_py() for column in cells[len(self.labels) :]):
             return None
-        # Comments, blank rows and quotes after a space all leave a gap, or a text that sorts before "&".
-        shown = [table[str(column)] for column in {0, *self.labels}]
-        if any(
-            (pc.min(each).as_py() or "") < "&" if each.type == pa.string() else each.null_count
-            for each in shown
-        ):
+        if any(_may_hide_odd_lines(table[str(column)]) for column in {0, *self.labels}):
             odd_line = rf'\n(?:[ "]*[#%]|[ \t"{re.escape(text.delimiter)}]+\n)'.encode()
             if re.search(odd_line, b"\n%b\n" % data) or (text.delimiter != WHITESPACE and b' "' in data):
                 return None
@@ -205,3 +196,8 @@ class Parser:
 
     def _refusal(self, fault: str, advice: str) -> InputError:
         return InputError(f"{fault}; {advice}" if self.gives_advice else fault)
+
+
+def _may_hide_odd_lines(column: pa.Array) -> bool:
+    """A comment, a blank row or a quote after a space leaves a gap, or a text that sorts before "&"."""
+    return (pc.min(column).as_py() or "") < "&" if column.type == pa.string() else column.null_count > 0

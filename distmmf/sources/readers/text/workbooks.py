@@ -7,7 +7,6 @@ import io
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from math import inf
 from typing import Any
 
 from distmmf.errors import InputError
@@ -35,7 +34,7 @@ def read_excel(file: InputFile, role: Role, options: ReadOptions) -> Source:
         for line in range(1, max(rows, default=0) + 1)
     )
     text = DelimitedText(lambda: io.StringIO(saved.getvalue()), name, replace(options, delimiter="\t"))
-    return read_rows(text, file, role, options, room=inf)
+    return read_rows(text, file, role, options, is_for_workers=False)
 
 
 def _filled_rows(sheet: Any, name: str, options: ReadOptions) -> dict[int, dict[int, str]]:
