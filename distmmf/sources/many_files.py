@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -107,20 +108,20 @@ def _with_columns_of(first: Source, table: Source) -> Source:
     """Once checked, the parts share one description of their columns, which may be large."""
     layout = table.layout
     if layout and first.layout:
-        shared = {
-            name: each for name, each in first.layout.coords.items() if {*each[0]} & {*layout.feature_dims}
-        }
-        grid = {name: each for name, each in shared.items() if layout.sample_dim not in each[0]}
-        layout = replace(layout, coords=layout.coords | grid)
+        layout = replace(layout, coords=layout.coords | _grid(first.layout))
     return table.replace(column_labels=first.column_labels, layout=layout)
 
 
 def _column_order(table: Source, first: Source) -> np.ndarray | None:
     """Where a part has each of the first one's columns; None if they are in the same places."""
     if table.layout and first.layout:
-        _require_same_meaning(table, first)
-        if len(first.layout.feature_dims) > 1 or _is_same(table.column_labels, first.column_labels):
-            _require_same_grid(table, first, table.layout, first.layout)
+        is_grid = len(first.layout.feature_dims) > 1 or _is_same(table.column_labels, first.column_labels)
+        own, wanted = _facts(table.layout, is_grid), _facts(first.layout, is_grid)
+        for what in wanted | own:
+            if not _is_same(own.get(what), wanted.get(what)):
+                values = "differ" if "coordinate" in what else f"are {own[what]!r} and {wanted[what]!r}"
+                raise _mismatch(table, first, f"their {what} {values}")
+        if is_grid:
             return None
     if table.column_labels is None or first.column_labels is None:
         if table.column_labels is not first.column_labels:
@@ -141,48 +142,36 @@ def _column_order(table: Source, first: Source) -> np.ndarray | None:
     return np.array([places[name] for name in wanted])
 
 
-def _require_same_meaning(table: Source, first: Source) -> None:
-    own, wanted = (_meanings(each.layout) for each in (table, first) if each.layout)
-    for what in wanted:
-        if own[what] != wanted[what]:
-            raise _mismatch(table, first, f"their {what} are {own[what]!r} and {wanted[what]!r}")
-
-
-def _meanings(layout: Layout) -> dict[str, object]:
-    time = layout.coord_attrs.get(layout.sample_dim, {})
-    calendar, units = str(time.get("calendar", "standard")).lower(), time.get("units")
-    # Times that were decoded into dates no longer depend on their units.
-    is_decoded = (
-        layout.sample_dim in layout.coords and layout.coords[layout.sample_dim][1].dtype.kind in "MmU"
-    )
-    return {
+def _facts(layout: Layout, is_grid: bool) -> dict[str, Any]:
+    """What the parts must agree in. The columns of a table that is no grid are matched by name instead."""
+    time, samples = layout.coord_attrs.get(layout.sample_dim, {}), layout.coords.get(layout.sample_dim)
+    calendar = str(time.get("calendar", "standard")).lower()
+    facts = {
         "variables": layout.name,
         "dimensions": (layout.sample_dim, *layout.feature_dims),
+        "shapes": layout.feature_shape if is_grid else None,
         "units": layout.attrs.get("units"),
         "calendars": _SAME_CALENDARS.get(calendar, calendar),
-        "units along the samples": None if is_decoded else units,
+        # Times that were decoded into dates no longer depend on their units.
+        "units along the samples": None if samples and samples[1].dtype.kind in "MmU" else time.get("units"),
+    }
+    grid = _grid(layout) if is_grid else {}
+    return facts | {f"values of the coordinate {name!r}": values for name, (_, values) in grid.items()}
+
+
+def _grid(layout: Layout) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
+    """The coordinates that place the features."""
+    return {
+        name: each for name, each in layout.coords.items() if each[0] and layout.sample_dim not in each[0]
     }
 
 
-def _require_same_grid(table: Source, first: Source, own: Layout, wanted: Layout) -> None:
-    if own.feature_shape != wanted.feature_shape:
-        raise _mismatch(
-            table, first, f"their grids have the shapes {own.feature_shape} and {wanted.feature_shape}"
-        )
-    for name, (dims, values) in (own.coords | wanted.coords).items():
-        if dims and wanted.sample_dim not in dims:
-            other = (own if name in wanted.coords else wanted).coords.get(name, (dims, None))[1]
-            if not _is_same(values, other):
-                raise _mismatch(table, first, f"their grids differ in the coordinate {name!r}")
-
-
-def _is_same(values: np.ndarray | None, others: np.ndarray | None) -> bool:
-    """Whether two coordinates agree, though one may have been stored in single precision."""
-    if values is None or others is None or values is others:
-        return values is others
+def _is_same(values: Any, others: Any) -> bool:
+    """Whether two facts agree, though one coordinate may have been stored in single precision."""
+    values, others = np.asarray(values), np.asarray(others)
     if values.dtype.kind == others.dtype.kind == "f" and values.shape == others.shape:
         return np.allclose(values, others, rtol=2e-7, atol=1e-9 * np.nanmax(np.abs(values)), equal_nan=True)
-    return np.array_equal(values, others)
+    return values is others or np.array_equal(values, others)
 
 
 def _mismatch(table: Source, first: Source, reason: str) -> InputError:

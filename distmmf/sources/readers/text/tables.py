@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 
@@ -53,7 +54,9 @@ def read_rows(
             tops.append(tops[-1] + len(batch.values))
             yield batch.values
 
-    if is_for_workers and sum(len(strip) for strip in strips([])):
+    if is_for_workers:
+        deque(strips([]), maxlen=0)
+    if tops[-1]:
         choices = digest(text.delimiter, text.decimal, sorted(text.gaps), sorted(text.skipped), places)
         decode, columns = partial(_decode, parser, places), np.array(parser.values)
         stream = Stream(file, file.place.mark(), np.array(tops), columns, decode, choices)
