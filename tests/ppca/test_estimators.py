@@ -18,6 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import distmmf
 from distmmf import PPCA, FactorAnalysis, InputError, open_table
 from distmmf.ppca.estimators import NoiseFloorWarning
+from distmmf.ppca.solvers import factors
 from tests.ppca import truth
 from tests.ppca.truth import assert_is_the_svd_fit, table, with_gaps
 
@@ -67,6 +68,18 @@ def test_factor_analysis_is_at_least_as_likely_as_scikit_learns(name, count):
     theirs = decomposition.FactorAnalysis(count, svd_method="lapack", tol=1e-4, max_iter=200).fit(values)
     ours = FactorAnalysis(count).fit(values)
     assert ours.score(values) >= max(theirs.score(values), PPCA(count).fit(values).score(values)) - 1e-6
+
+
+@pytest.mark.parametrize("shape", [(900, 330), (330, 900)])
+def test_factor_analysis_of_a_large_table_ends_where_dense_eigenvectors_do(shape, monkeypatch):
+    values = table(*shape, noise=np.linspace(0.5, 2, shape[1]))
+    with monkeypatch.context() as patch:
+        patch.delattr(factors, "_leading")
+        iterated = FactorAnalysis(3).fit(values)
+    monkeypatch.setattr(factors, "_MOST_PASSES", 1)
+    dense = FactorAnalysis(3).fit(values)
+    np.testing.assert_allclose(iterated.noise_variance_, dense.noise_variance_, rtol=1e-5)
+    assert iterated.log_likelihood_ == pytest.approx(dense.score(values), abs=1e-8)
 
 
 def test_factor_analysis_finds_each_features_noise():

@@ -7,12 +7,13 @@ left is a search over `log ψ`, whose gradient comes with the same eigenvectors.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.optimize import Bounds, minimize
+from scipy.optimize import Bounds, OptimizeResult, minimize
 
+from distmmf.linalg.eigensolver import Eigensolver
 from distmmf.ppca.gaussian import LOG_TWO_PI, Gaussian
 from distmmf.ppca.solvers.spectrum import EXACT_NOISE_FLOOR
 from distmmf.ppca.summary import Summary
@@ -21,6 +22,10 @@ NOISE_FLOOR = 1e-16
 """As a share of a feature's variance."""
 _GRAM_RESOLUTION = 1e-7
 _FIXED_POINT_STEPS = 20
+_SAME_MAXIMUM = 1e-3
+"""Two searches whose `log ψ` agree this closely would end alike."""
+_MOST_PASSES, _RESIDUAL, _LEAST_ITERATED_NOISE = 16, 1e-9, 1e-5
+"""The eigensolver serves a large root, unless it needs more passes, or a smaller noise would cost it its digits."""
 
 
 class Factors(NamedTuple):
@@ -40,14 +45,16 @@ def fit_factors(summary: Summary, isotropic: Gaussian, tolerance: float, max_ite
     varying = variances > 0
     deviations = np.sqrt(variances[varying])
     root = summary.root[:, varying] / np.sqrt(summary.squares[varying])
-    starts = _starts(root, deviations, count, isotropic.noise[0])
-    searches = [_search(root, count, start, tolerance, max_iterations) for start in starts]
+    cost, searches = _Cost(root, count), list[OptimizeResult]()
+    for start in _starts(root, deviations, count, isotropic.noise[0]):
+        if (search := _search(cost, start, tolerance, max_iterations, searches)) is not None:
+            searches.append(search)
     best = min(searches, key=lambda search: search.fun)
 
     noise = np.full(len(variances), EXACT_NOISE_FLOOR * variances.max())
     noise[varying] = np.exp(best.x) * deviations**2
     loadings = np.zeros((len(variances), count))
-    values, axes = _leading(root * np.exp(-best.x / 2), best.x, count)
+    values, axes, _ = cost.decompose(best.x)
     loadings[varying, : len(values)] = axes.T * np.sqrt(values - 1) * np.sqrt(noise[varying])[:, None]
     constant = len(noise) * LOG_TWO_PI + np.log(np.where(varying, variances, noise)).sum()
     floored = int((~varying).sum() + (best.x < np.log(_GRAM_RESOLUTION)).sum())
@@ -70,30 +77,82 @@ def _starts(
         yield np.log(max(1 - count / (2 * width), 0.5) / precision.diagonal())
 
 
-def _search(root: np.ndarray, count: int, start: np.ndarray, tolerance: float, max_iterations: int) -> Any:
+def _search(
+    cost: _Cost, start: np.ndarray, tolerance: float, max_iterations: int, earlier: list[OptimizeResult]
+) -> OptimizeResult | None:
+    """None if it comes to where an earlier search has ended."""
+
+    def is_known(log_noise: np.ndarray) -> bool:
+        return any(np.abs(log_noise - search.x).max() < _SAME_MAXIMUM for search in earlier)
+
+    def stop_if_known(log_noise: np.ndarray) -> None:
+        if is_known(log_noise):
+            raise StopIteration
+
     least = np.log(NOISE_FLOOR)
     log_noise = np.maximum(start, least)
     # Short fixed-point steps come first, because a long first step of the search may land near a poor maximum.
     last = np.inf
     for _ in range(min(_FIXED_POINT_STEPS, max_iterations)):
-        cost, gradient = _cost(log_noise, root, count)
-        if last - cost < tolerance:
+        value, gradient = cost(log_noise)
+        if last - value < tolerance:
             break
-        log_noise, last = np.maximum(log_noise + np.log(np.maximum(1 - gradient, NOISE_FLOOR)), least), cost
+        log_noise, last = np.maximum(log_noise + np.log(np.maximum(1 - gradient, NOISE_FLOOR)), least), value
+        if is_known(log_noise):
+            return None
     options = {"maxiter": max_iterations, "maxfun": 20 * max_iterations, "ftol": 1e-15, "gtol": tolerance}
-    bounds = Bounds(least, 0.0)
-    return minimize(_cost, log_noise, (root, count), "L-BFGS-B", jac=True, bounds=bounds, options=options)
+    search = minimize(
+        cost,
+        log_noise,
+        method="L-BFGS-B",
+        jac=True,
+        bounds=Bounds(least, 0.0),
+        callback=stop_if_known,
+        options=options,
+    )
+    return None if is_known(search.x) else search
 
 
-def _cost(log_noise: np.ndarray, root: np.ndarray, count: int) -> tuple[float, np.ndarray]:
-    """`log det Σ + tr(Σ⁻¹S)` at the best loadings, and its gradient."""
-    white = root * np.exp(-log_noise / 2)
-    values, axes = _leading(white, log_noise, count)
-    # Measured on the residual itself: the trace less the eigenvalues would cancel where some ψ is tiny.
-    white -= (white @ axes.T) @ axes
-    left = np.einsum("ij,ij->j", white, white)
-    cost = log_noise.sum() + (np.log(values) + 1).sum() + left.sum()
-    return cost, 1 - np.einsum("ij,ij->j", axes, axes) - left
+class _Cost:
+    """`log det Σ + tr(Σ⁻¹S)` at the best loadings, and its gradient, for a root whose columns have unit length."""
+
+    def __init__(self, root: np.ndarray, count: int) -> None:
+        self._root, self._count = root, count
+        self._solver = Eigensolver(len(root), count, rtol=_RESIDUAL)
+        self._latest: np.ndarray | None = None
+        self._may_iterate = count > 0 and len(root) >= _MOST_PASSES * self._solver.block
+
+    def __call__(self, log_noise: np.ndarray) -> tuple[float, np.ndarray]:
+        values, axes, left = self.decompose(log_noise)
+        cost = log_noise.sum() + (np.log(values) + 1).sum() + left.sum()
+        return cost, 1 - np.einsum("ij,ij->j", axes, axes) - left
+
+    def decompose(self, log_noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The whitened root's `_leading` eigenpairs, and the squared length that they leave of each column."""
+        if self._may_iterate and log_noise.min() > np.log(_LEAST_ITERATED_NOISE):
+            precisions = np.exp(-log_noise)
+            if (found := self._iterate(precisions)) is not None:
+                values, axes = found
+                return values, axes, precisions - values @ axes**2
+        white = self._root * np.exp(-log_noise / 2)
+        values, axes = _leading(white, log_noise, self._count)
+        # Measured on the residual itself: the trace less the eigenvalues would cancel where some ψ is tiny.
+        white -= (white @ axes.T) @ axes
+        return values, axes, np.einsum("ij,ij->j", white, white)
+
+    def _iterate(self, precisions: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """The eigenvectors move little from one step to the next, so a few products find them again."""
+        space = self._solver.start(guess=self._latest)
+        while len(space.trial):
+            if space.passes == _MOST_PASSES:
+                self._may_iterate = False
+                return None
+            space = self._solver.advance(space, (space.trial @ self._root * precisions) @ self._root.T)
+        self._latest = space.vectors(self._solver.block)
+        values = space.values[: self._count]
+        values = values[values > 1]
+        left = self._latest[: len(values)] / np.sqrt(values)[:, None]
+        return values, left @ self._root * np.sqrt(precisions)
 
 
 def _leading(white: np.ndarray, log_noise: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
