@@ -10,6 +10,7 @@ import zarr
 from scipy import sparse
 
 import distmmf
+from distmmf.compression import approximation
 from distmmf.compression.coding import decode, encode
 from tests.compression.matrices import grid_laplacian, low_rank, spatial_kernel
 
@@ -61,6 +62,12 @@ def test_operands_are_matched_by_label(c, dense):
 def test_entries_are_numpys(c, dense, key):
     assert np.shape(c[key]) == np.shape(dense[key])
     assert np.allclose(c[key], dense[key], rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("share", [0, np.inf])
+def test_columns_are_the_same_from_all_couplings_and_from_those_that_they_meet(c, monkeypatch, share):
+    monkeypatch.setattr(approximation, "_SPARSE_SHARE", share)
+    np.testing.assert_allclose(c.to_dense(), c @ np.eye(c.shape[0]), atol=1e-12 * c.norm)
 
 
 def test_entries_by_label(c, dense):

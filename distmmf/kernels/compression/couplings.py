@@ -89,6 +89,21 @@ def add_block_product(
             store(y, own + lanes, right, y1)
 
 
+@strict_kernel
+def add_sparse_rows_product(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, x: np.ndarray, y: np.ndarray
+) -> None:
+    """`y += xᵀ T` for an (m, n) block that is nearly all zeros. `y` is (n, m)."""
+    for lane in range(len(y)):
+        own = y[lane]
+        for row in range(len(x)):
+            weight = x[row, lane]
+            if weight != 0:
+                for index in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                    column = np.uint32(columns[index])
+                    own[column] += weight * values[index]
+
+
 @kernel
 def add_low_rank_entries(
     starts: np.ndarray, columns: np.ndarray, values: np.ndarray, left: np.ndarray, right: np.ndarray
