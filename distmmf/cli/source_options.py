@@ -53,135 +53,92 @@ def _one_or_many(
     return values[0] if len(values) == 1 else list(values)
 
 
-_ROWS = click.option(
-    "--rows", type=click.IntRange(min=1), metavar="N", help="The table's length, where more follows it."
-)
+def _option(name: str, metavar: str | None, meaning: str, **more: Any) -> Command:
+    """Its value is None unless it is typed, also where it is a pair of flags."""
+    return click.option(
+        *name.split(), metavar=metavar, help=meaning, **({"default": None} if "/" in name else more)
+    )
+
+
+def _choice(name: str, choices: str, meaning: str) -> Command:
+    return click.option(name, type=click.Choice(choices.split()), help=meaning)
+
+
+_ROWS = _option("--rows", "N", "The table's length, where more follows it.", type=click.IntRange(min=1))
 _MANY_SOURCES = click.argument("source", nargs=-1, metavar="SOURCE...", callback=_one_or_many)
-_FILE_OPTIONS = [
-    click.argument("source"),
-    click.option(
-        "--format",
-        metavar="NAME",
-        help="The kind of file where it does not tell, such as edges or condensed.",
-    ),
-    click.option(
-        "--variable",
-        metavar="NAME",
-        help="The array in a file that has several; an edge list's weights.",
-    ),
-    click.option(
-        "--sample-dim", metavar="NAME", help="The dimension of a grid's samples.  [default: its first]"
-    ),
-    click.option("--sheet", metavar="NAME", help="The sheet of a workbook, by name or from 0."),
-    click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
-    click.option(
-        "--totals/--no-totals", default=None, help="Whether the last row holds totals to leave out."
-    ),
-    click.option(
-        "--index-column", metavar="NAME", callback=_column, help="The column of row labels, or none."
-    ),
-    click.option("--drop", metavar="NAME", multiple=True, help="A column to leave out, by name or from 0."),
-    click.option(
-        "--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines to pass over at the top."
-    ),
-    click.option(
-        "--skip-line",
-        "skip_lines",
-        metavar="N",
-        multiple=True,
-        callback=_lines,
-        help="A line to leave out, from 1, or none.",
+_MISSING = "A number or word that marks gaps; invalid, for all outside a valid range; or none, for no other."
+_READING = [
+    _option("--format", "NAME", "The kind of file where it does not tell, such as edges or condensed."),
+    _option("--variable", "NAME", "The array in a file that has several; an edge list's weights."),
+    _option("--sample-dim", "NAME", "The dimension of a grid's samples.  [default: its first]"),
+    _option("--sheet", "NAME", "The sheet of a workbook, by name or from 0."),
+    _option("--header/--no-header", None, "Whether the first row names the columns."),
+    _option("--totals/--no-totals", None, "Whether the last row holds totals to leave out."),
+    _option("--index-column", "NAME", "The column of row labels, or none.", callback=_column),
+    _option("--drop", "NAME", "A column to leave out, by name or from 0.", multiple=True),
+    _option("--skip-rows", "N", "Lines to pass over at the top.", type=click.IntRange(min=0)),
+    _option(
+        "--skip-line skip_lines", "N", "A line to leave out, from 1, or none.", multiple=True, callback=_lines
     ),
     _ROWS,
-    click.option("--delimiter", metavar="CHAR", help="What separates fields: a character, tab or space."),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option("--encoding", metavar="NAME", help="The encoding of a text.  [default: utf-8]"),
-    click.option(
-        "--missing",
-        metavar="VALUE",
-        multiple=True,
-        callback=_markers,
-        help="A number or word that marks gaps; invalid, for all outside a valid range; or none, for no other.",
-    ),
-    click.option("--nodes", nargs=2, metavar="A B", help="The columns of an edge list's nodes."),
-    click.option("--bipartite/--no-bipartite", default=None, help="Whether those number two kinds of node."),
-    click.option("--ignore-case/--no-ignore-case", default=None, help="Whether Ana and ANA are one node."),
-    click.option("--diagonal/--no-diagonal", default=None, help="Whether a triangle includes the diagonal."),
-    click.option(
-        "--overlap",
-        type=click.Choice(["first", "last", "keep"]),
-        help="Which file gives a row that several have.",
-    ),
-    click.option("--transpose", is_flag=True, help="Exchange rows and columns."),
-    click.option("--labels", metavar="FILE", help="Labels for the rows, one to a line."),
-    click.option("--allow-absent", is_flag=True, help="Accept chunks that may never have been written."),
+    _option("--delimiter", "CHAR", "What separates fields: a character, tab or space."),
+    _choice("--decimal", ". ,", "The decimal mark."),
+    _option("--encoding", "NAME", "The encoding of a text.  [default: utf-8]"),
+    _option("--missing", "VALUE", _MISSING, multiple=True, callback=_markers),
+    _option("--nodes", "A B", "The columns of an edge list's nodes.", nargs=2),
+    _option("--bipartite/--no-bipartite", None, "Whether those number two kinds of node."),
+    _option("--ignore-case/--no-ignore-case", None, "Whether Ana and ANA are one node."),
+    _option("--diagonal/--no-diagonal", None, "Whether a triangle includes the diagonal."),
+    _choice("--overlap", "first last keep", "Which file gives a row that several have."),
+    _option("--transpose", None, "Exchange rows and columns.", is_flag=True),
+    _option("--labels", "FILE", "Labels for the rows, one to a line."),
+    _option("--allow-absent", None, "Accept chunks that may never have been written.", is_flag=True),
 ]
-_DERIVED_OPTIONS = [
-    click.option(
-        "--as",
-        "derived",
+_DERIVING = [
+    _option(
+        "--as derived",
+        "MATRIX",
+        f"Derive from SOURCE its {', '.join(_DERIVED)}.",
         type=click.Choice(_DERIVED),
-        metavar="MATRIX",
-        help=f"Derive from SOURCE its {', '.join(_DERIVED)}.",
     ),
-    click.option(
-        "--gaps",
-        type=click.Choice(["refuse", "pairwise", "mean"]),
-        help="Gaps in a covariance or correlation.",
-    ),
-    click.option(
-        "--undefined",
-        type=click.Choice(["refuse", "zero"]),
-        help="Pairs of columns for which --gaps pairwise gives no value.",
-    ),
-    click.option("--steps", type=int, metavar="N", help="A diffusion's.  [default: 16]"),
-    click.option(
-        "--new-points", metavar="TABLE", help="A kernel's rows, where they are not SOURCE's points."
-    ),
-    click.option(
-        "--ddof", type=int, metavar="N", help="Divide a covariance by the samples less N.  [default: 1]"
-    ),
-    click.option(
-        "--constant", type=click.Choice(["refuse", "zero"]), help="Constant columns in a correlation."
-    ),
-    click.option("--kernel", type=click.Choice(["rbf", "matern", "cosine", "linear"]), help="[default: rbf]"),
-    click.option(
-        "--length-scale", type=float, metavar="L", help="A kernel's.  [default: the median distance]"
-    ),
-    click.option(
-        "--nu", type=float, metavar="NU", help="Matérn's smoothness: 0.5, 1.5 or 2.5.  [default: 1.5]"
-    ),
-    click.option(
-        "--dtype", type=click.Choice(["float32", "float64"]), help="A kernel's.  [default: the points']"
-    ),
+    _choice("--gaps", "refuse pairwise mean", "What to do with gaps in a covariance or correlation."),
+    _choice("--undefined", "refuse zero", "What to do where --gaps pairwise gives no value."),
+    _option("--steps", "N", "The number of steps of a diffusion.  [default: 16]", type=int),
+    _option("--new-points", "TABLE", "A kernel's rows, where they are not SOURCE's points."),
+    _option("--ddof", "N", "Divide a covariance by the samples less N.  [default: 1]", type=int),
+    _choice("--constant", "refuse zero", "What to do with constant columns in a correlation."),
+    _choice("--kernel", "rbf matern cosine linear", "The kind of kernel.  [default: rbf]"),
+    _option("--length-scale", "L", "A kernel's length scale.  [default: the median distance]", type=float),
+    _option("--nu", "NU", "Matérn's smoothness: 0.5, 1.5 or 2.5.  [default: 1.5]", type=float),
+    _choice("--dtype", "float32 float64", "A kernel's precision.  [default: that of the points]"),
 ]
 
 
 def source_options(command: Command) -> Command:
     """Add SOURCE and its options, and hand the command the opened matrix as `source`."""
-    return _opening(command, _FILE_OPTIONS + _DERIVED_OPTIONS, "open_matrix")
+    return _opening(command, click.argument("source"), "open_matrix")
 
 
 def table_options(command: Command) -> Command:
     """The same for a table, which may be several files."""
-    return _opening(command, [_MANY_SOURCES, *_FILE_OPTIONS[1:]], "open_table")
+    return _opening(command, _MANY_SOURCES, "open_table")
 
 
 def any_source_options(command: Command) -> Command:
     """The same for a matrix or a table."""
-    return _opening(command, [_MANY_SOURCES, *_FILE_OPTIONS[1:], *_DERIVED_OPTIONS], "open_any")
+    return _opening(command, _MANY_SOURCES, "open_any")
 
 
 def source_or_shape_options(command: Command) -> Command:
     """The same with SOURCE optional; without it the command gets `source=None`."""
-    decorators = [click.argument("source", required=False), *_FILE_OPTIONS[1:], *_DERIVED_OPTIONS]
-    return _opening(command, decorators, "open_any")
+    return _opening(command, click.argument("source", required=False), "open_any")
 
 
 def optional_source_options(command: Command) -> Command:
     """`source_options` with --source in place of the argument; without it the command gets `source=None`."""
-    option = click.option("--source", metavar="SOURCE", help="The input that the result was made from.")
-    return _opening(command, [option, *_FILE_OPTIONS[1:], *_DERIVED_OPTIONS], "open_matrix")
+    return _opening(
+        command, _option("--source", "SOURCE", "The input that the result was made from."), "open_matrix"
+    )
 
 
 def unopened_source_options(command: Command) -> Command:
@@ -193,11 +150,11 @@ def unopened_source_options(command: Command) -> Command:
         return command(derivation=derived and derived.removeprefix("normalized-"), given=given, **arguments)
 
     # There, --rows names the file of the new rows.
-    options = [option for option in _FILE_OPTIONS[1:] if option is not _ROWS]
-    return _decorated(with_options, [click.argument("source", required=False), *options, *_DERIVED_OPTIONS])
+    options = [option for option in _READING if option is not _ROWS]
+    return _decorated(with_options, [click.argument("source", required=False), *options, *_DERIVING])
 
 
-def _opening(command: Command, decorators: list[Any], opener: str) -> Command:
+def _opening(command: Command, parameter: Command, opener: str) -> Command:
     @wraps(command)
     def with_source(source: str | list[str] | None, derived: str | None = None, **arguments: Any) -> Any:
         from distmmf import sources
@@ -210,7 +167,7 @@ def _opening(command: Command, decorators: list[Any], opener: str) -> Command:
         function = getattr(sources, derived.removeprefix("normalized-") if derived else plain)
         return command(source=None if source is None else _open(function, source, given), **arguments)
 
-    return _decorated(with_source, decorators)
+    return _decorated(with_source, [parameter, *_READING, *([] if opener == "open_table" else _DERIVING)])
 
 
 def _open(function: Callable[..., Any], source: Any, given: dict[str, Any]) -> Any:
