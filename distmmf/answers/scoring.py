@@ -16,7 +16,7 @@ from distmmf.jobs.job import Job
 from distmmf.jobs.records import Arrays
 from distmmf.linalg.streaming import Stream, run_on_matrix
 from distmmf.mmf.graph.hierarchy import hierarchy
-from distmmf.mmf.refine.residual import Basis, missed_by_column, tile_bytes, unit_scale
+from distmmf.mmf.refine.residual import ScaledLevels, missed_by_column, tile_bytes, unit_scale
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.mmf.result.opening import as_mmf
 from distmmf.sources import Source, ensure_symmetric, open_matrix
@@ -63,7 +63,7 @@ def scores(
         if symmetrize:
             prepared = ensure_symmetric(prepared, job, symmetrize)
         scale = unit_scale(f.norm)
-        levels = Basis(np.array(f.tuples), np.array(f.rotations), f.shape[0], scale)
+        levels = ScaledLevels(np.array(f.tuples), np.array(f.rotations), f.shape[0], scale)
         diagonal = np.zeros(f.shape[0])
         diagonal[f.tuples[:, 0]] = f.wavelet_diagonal * scale
         # Sparse columns that are close in the hierarchy meet the same few levels.

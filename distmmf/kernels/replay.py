@@ -27,7 +27,7 @@ class SketchRows(NamedTuple):
     values: np.ndarray
 
 
-class Work(NamedTuple):
+class ReplayScratch(NamedTuple):
     """Scratch for a tuple of k rows."""
 
     residuals: np.ndarray
@@ -64,7 +64,7 @@ def replay_levels(
     is_changed: np.ndarray,
     diagonal: np.ndarray,
     errors: np.ndarray,
-    work: Work,
+    work: ReplayScratch,
 ) -> None:
     """Apply the levels, whose `slots` are their tuples' in the pool, and fit each one's `diagonal` and error.
 
@@ -90,7 +90,7 @@ def replay_levels(
 
 
 @inner_kernel
-def _turn(pool: np.ndarray, slots: np.ndarray, rotation: np.ndarray, work: Work) -> None:
+def _turn(pool: np.ndarray, slots: np.ndarray, rotation: np.ndarray, work: ReplayScratch) -> None:
     for a in range(rotation.shape[1]):
         for b in range(rotation.shape[1]):
             work.turn[0, a, b] = rotation[a, b]
@@ -126,7 +126,7 @@ def _fit_diagonal(pool: np.ndarray, slot: int, residuals: np.ndarray) -> tuple[f
 
 @inner_kernel
 def _refit(
-    pool: np.ndarray, slots: np.ndarray, size: int, diagonal: float, rotation: np.ndarray, work: Work
+    pool: np.ndarray, slots: np.ndarray, size: int, diagonal: float, rotation: np.ndarray, work: ReplayScratch
 ) -> bool:
     """Turn a level's rotated rows by the least angle to a better wavelet, if there is one."""
     residuals, length = work.residuals, work.residuals.shape[1]

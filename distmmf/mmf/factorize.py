@@ -67,7 +67,8 @@ def factorize(
     tolerance : float, optional
         In place of `core_size`: retire rows for as long as the relative error stays within this.
     initial_size : int, optional
-        The rows of the random block that is factorized first. By default a tenth, from 32 to 256.
+        The rows of the random block that is factorized first. By default a tenth, from 32 to 256. Its tuples
+        stand if it has at least a quarter of the rows.
     refine : int
         Sweeps that refit the rotations with the tuples fixed.
     seed : int
@@ -148,7 +149,7 @@ def factorize_source(
     compile_ahead(job, matrix.shape[0], options.order)
     with single_threaded_blas():
         intake = take_in(prepared or matrix.prepare(job), job, options)
-        rule = factorize_block(intake.block, intake.block_rows, job, options.order)
+        rule = factorize_block(intake.block, intake.block_rows, matrix.shape[0], job, options.order)
         result = insert_rows(intake.active, rule, job, options, intake.exponent)
         result = refine(result, intake.source, intake.sketch, job, options.refine)
     info = {"options": asdict(options), "siblings": rule.siblings, "last_search": search_figures(result)}

@@ -17,8 +17,15 @@ from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS, SEARCHED, random_ro
 from distmmf.mmf.engine.scaling import safe_exponent
 from distmmf.mmf.engine.sketch import Sketch
 from distmmf.mmf.engine.trunk import assemble, refit
-from distmmf.mmf.refine.descent import STEPS_PER_CURVATURE, Descent, exact_objective, working_dtype
-from distmmf.mmf.refine.residual import Basis, kept_part, missed_by_row, pass_under, tile_bytes, unit_scale
+from distmmf.mmf.refine.descent import STEPS_PER_CURVATURE, Descent, descent_dtype, exact_objective
+from distmmf.mmf.refine.residual import (
+    ScaledLevels,
+    kept_part,
+    missed_by_row,
+    pass_under,
+    tile_bytes,
+    unit_scale,
+)
 from distmmf.mmf.refine.sketched import SketchTiles
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime import require_memory
@@ -145,7 +152,7 @@ def _with_refitted_trunk(f: Factorization, steps: int, job: Job) -> Factorizatio
 
 def _tiles(f: Factorization, sketch: Sketch, job: Job) -> SketchTiles:
     random = random_rows(sketch.seed, slice(0, f.shape[0]))[:, SEARCHED]
-    return SketchTiles.read(sketch.values, random, working_dtype(f.relative_error), job.runner)
+    return SketchTiles.read(sketch.values, random, descent_dtype(f.relative_error), job.runner)
 
 
 def _descend_on_sketch(
@@ -187,11 +194,11 @@ def _refine_exactly(f: Factorization, source: Source, job: Job, sweeps: int) -> 
     """A small or sparse matrix is its own sketch. Its columns go through only the levels that they reach."""
     size, scale, fine = f.shape[0], unit_scale(f.norm), _fine_levels(f)
     over_matrix = pass_under(f, source, job, size - f.fine_levels)
-    basis = Basis(np.array(f.tuples), f.rotations.astype(working_dtype(f.relative_error)), size, scale)
+    basis = ScaledLevels(np.array(f.tuples), f.rotations.astype(descent_dtype(f.relative_error)), size, scale)
     descent = Descent(basis.tuples, size, exact_objective(basis, over_matrix))
     rotations = _descend(descent, np.array(f.rotations), job, sweeps * STEPS_PER_SWEEP)
 
-    basis = Basis(fine.tuples, rotations[: f.fine_levels], size, scale)
+    basis = ScaledLevels(fine.tuples, rotations[: f.fine_levels], size, scale)
     diagonal, block = over_matrix("Measuring", kept_part, basis)
     squares = over_matrix("Measuring", missed_by_row, basis, diagonal, block, False)[0]
     wavelets = fine.tuples[:, 0]

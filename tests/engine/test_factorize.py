@@ -116,7 +116,11 @@ def test_same_graph_from_any_container_chunking_memory_and_cluster(tmp_path, cli
         (xr.DataArray(matrix, dims=("a", "b")), {}),
     ]:
         assert_same_graph(distmmf.factorize(source, **options), expected)
-    assert not np.array_equal(distmmf.factorize(matrix, seed=1).tuples, expected.tuples)
+
+
+def test_the_seed_chooses_the_block():
+    first, second = (distmmf.factorize(kernel(300), initial_size=150, seed=seed) for seed in (0, 1))
+    assert not np.array_equal(first.tuples, second.tuples)
 
 
 def test_store_holds_the_result_and_no_scratch(tmp_path):

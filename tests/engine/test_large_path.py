@@ -1,8 +1,6 @@
 """Whole jobs on the path of large matrices, with its thresholds made small."""
 
-import sys
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -203,16 +201,32 @@ def test_without_the_blocks_choice_of_width_the_error_is_higher(matrix, wrong, m
     assert chosen.relative_error < 0.9 * distmmf.factorize(matrix, **options).relative_error
 
 
-def test_the_blocks_tuples_stand(monkeypatch):
-    def shared(f):
-        return len(standing & {frozenset(members) for members in f.tuples.tolist()})
-
-    matrix, factorize = MATRIX[:600, :600], sys.modules["distmmf.mmf.factorize"]
-    sample = np.sort(np.random.default_rng(0).choice(600, 500, replace=False))
+def with_and_without_standing_tuples(initial_size, monkeypatch):
+    """The share of the block's tuples in the result, and its error: if they stand, and if they do not."""
+    matrix, outcomes = MATRIX[:800, :800], []
+    sample = np.sort(np.random.default_rng(0).choice(800, initial_size, replace=False))
     rule = run_job(
-        lambda job: block.factorize_block(matrix[np.ix_(sample, sample)], sample, job, 4), input_bytes=0
+        lambda job: block.factorize_block(matrix[np.ix_(sample, sample)], sample, 0, job, 4), input_bytes=0
     )
     standing = {frozenset(members) for members in rule.standing.tolist()}
-    defended = shared(distmmf.factorize(matrix, initial_size=500))
-    monkeypatch.setattr(factorize, "factorize_block", lambda *_: replace(rule, standing=rule.standing[:0]))
-    assert defended > 1.5 * shared(distmmf.factorize(matrix, initial_size=500))
+    for least_share in (0, np.inf):
+        monkeypatch.setattr(block, "LEAST_STANDING_SHARE", least_share)
+        f = distmmf.factorize(matrix, initial_size=initial_size)
+        kept = standing & {frozenset(members) for members in f.tuples.tolist()}
+        outcomes.append((len(kept) / len(standing), f))
+    return outcomes
+
+
+def test_a_large_blocks_tuples_stand_and_are_defended(monkeypatch):
+    as_it_is = distmmf.factorize(MATRIX[:800, :800], initial_size=660)
+    (defended, f), (by_chance, _) = with_and_without_standing_tuples(660, monkeypatch)
+    assert_same_graph(as_it_is, f)
+    assert defended > 1.5 * by_chance
+
+
+def test_a_small_blocks_tuples_would_gain_nothing_and_do_not_stand(monkeypatch):
+    as_it_is = distmmf.factorize(MATRIX[:800, :800])
+    (defended, with_them), (_, f) = with_and_without_standing_tuples(80, monkeypatch)
+    assert_same_graph(as_it_is, f)
+    assert defended < 0.05
+    assert with_them.relative_error > 0.97 * f.relative_error

@@ -9,7 +9,7 @@ from distmmf.mmf.engine.estimates import branch_blocks, unrotated_branch_blocks
 from distmmf.mmf.engine.insertion import insert_rows
 from distmmf.mmf.engine.measure import measure
 from distmmf.mmf.engine.options import Options
-from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_rows
+from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, random_rows
 from distmmf.mmf.engine.search import SearchRule
 from distmmf.mmf.engine.sketch import deflated, extended, sketch_matrix
 from distmmf.mmf.engine.sketched import sketched
@@ -59,7 +59,7 @@ def test_new_rows_update_the_sketch_exactly(old, in_memory):
 
     def grown(job):
         first = sketch_matrix(open_matrix(matrix[:old, :old]), job, 3)
-        return extended(first, open_table(matrix[old:]), job, np.empty((1100, WIDTH)) if in_memory else None)
+        return extended(first, open_table(matrix[old:]), job, in_memory)
 
     assert_sketch_of(in_job(grown), matrix)
 

@@ -27,7 +27,7 @@ ROWS_AHEAD = 10
 """The levels need the panel's rows in no regular order, so each row is asked for in advance."""
 
 
-class Band(NamedTuple):
+class Slab(NamedTuple):
     """The columns of a panel that are rotated together."""
 
     left: int
@@ -41,22 +41,22 @@ class Band(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """A band's rows while they are active. Its width is a multiple of 32, up to 512."""
+    """A slab's rows while they are active. Its width is a multiple of 32, up to 512."""
 
     rotated: np.ndarray
     """(slots, width) of `R`, in the panel's dtype."""
     basis: np.ndarray
     """(slots + order, width) of `Q`, in float64 and zero at first. Its columns are in the order of `columns`."""
     columns: np.ndarray
-    """(width,): the band's columns as their own rows enter the pool, so that related ones share a block."""
+    """(width,): the slab's columns as their own rows enter the pool, so that related ones share a block."""
     rows: np.ndarray
     """(slots, 2): the row in each slot, or -1; and its mask."""
 
 
 @strict_kernel
-def measure_band(
+def measure_slab(
     panel: np.ndarray,
-    band: Band,
+    slab: Slab,
     pool: Pool,
     arrivals: np.ndarray,
     slots: np.ndarray,
@@ -65,7 +65,7 @@ def measure_band(
     diagonal: np.ndarray,
     scratch: np.ndarray | None,
 ) -> float:
-    """Rotate a band, add its share to each level's `diagonal` entry, and return the squares of its wavelets' rows.
+    """Rotate a slab, add its share to each level's `diagonal` entry, and return the squares of its wavelets' rows.
 
     `slots` and `arrivals` are a `Schedule`'s. `rotations` are in the panel's dtype, and `exact_rotations` in
     float64. `scratch` is that of `apply_any_order`, or None up to order 4.
@@ -75,11 +75,11 @@ def measure_band(
     for level in range(len(slots)):
         while arrived < len(arrivals) and arrivals[arrived, 0] == level:
             row, slot = arrivals[arrived, 1], arrivals[arrived, 2]
-            _take(panel, band, row, arrivals[min(arrived + ROWS_AHEAD, len(arrivals) - 1), 1], rotated, slot)
+            _take(panel, slab, row, arrivals[min(arrived + ROWS_AHEAD, len(arrivals) - 1), 1], rotated, slot)
             rows[slot, 0], rows[slot, 1] = row, 0
-            if 0 <= row - band.diagonal_row < band.width:
+            if 0 <= row - slab.diagonal_row < slab.width:
                 basis[slot, column_count], rows[slot, 1] = 1.0, 1 << (column_count // BLOCK)
-                columns[column_count] = row - band.diagonal_row
+                columns[column_count] = row - slab.diagonal_row
                 column_count += 1
             arrived += 1
         # Numba compiles only the side of this test that applies.
@@ -90,31 +90,31 @@ def measure_band(
         wavelet = slots[level, 0]
         diagonal[level] += _rotate_basis(pool, slots, exact_rotations, level)
         squares += _squares(pool, wavelet)
-        if band.keeps_wavelets:
-            _put_back(panel, band, rows[wavelet, 0], rotated, wavelet)
+        if slab.keeps_wavelets:
+            _put_back(panel, slab, rows[wavelet, 0], rotated, wavelet)
         rows[wavelet, 0] = -1
     for slot in range(len(rows)):
         if rows[slot, 0] >= 0:
-            _put_back(panel, band, rows[slot, 0], rotated, slot)
+            _put_back(panel, slab, rows[slot, 0], rotated, slot)
     return squares
 
 
 @inlined
-def _take(panel: np.ndarray, band: Band, row: int, later_row: int, rotated: np.ndarray, slot: int) -> None:
+def _take(panel: np.ndarray, slab: Slab, row: int, later_row: int, rotated: np.ndarray, slot: int) -> None:
     stride, lanes = rotated.shape[1], lane_count(panel)
-    for j in range(0, band.width if later_row >= band.top else 0, lanes):
-        prefetch(panel, later_row * panel.shape[1] + band.left + j)
-    start, width = row * panel.shape[1] + band.left, band.width if row >= band.top else 0
+    for j in range(0, slab.width if later_row >= slab.top else 0, lanes):
+        prefetch(panel, later_row * panel.shape[1] + slab.left + j)
+    start, width = row * panel.shape[1] + slab.left, slab.width if row >= slab.top else 0
     for j in range(0, stride, lanes):
         entries = load(panel, start + j, width - j) if j < width else zeros(panel)
         store(rotated, slot * stride + j, lanes, entries)
 
 
 @inlined
-def _put_back(panel: np.ndarray, band: Band, row: int, rotated: np.ndarray, slot: int) -> None:
-    start, lanes = row * panel.shape[1] + band.left, lane_count(panel)
-    for j in range(0, band.width, lanes):
-        store(panel, start + j, band.width - j, load(rotated, slot * rotated.shape[1] + j, lanes))
+def _put_back(panel: np.ndarray, slab: Slab, row: int, rotated: np.ndarray, slot: int) -> None:
+    start, lanes = row * panel.shape[1] + slab.left, lane_count(panel)
+    for j in range(0, slab.width, lanes):
+        store(panel, start + j, slab.width - j, load(rotated, slot * rotated.shape[1] + j, lanes))
 
 
 @inlined

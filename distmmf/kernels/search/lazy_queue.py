@@ -15,9 +15,9 @@ from distmmf.kernels.search.partners import (
     select_twin,
 )
 
-STARTS = 3
+SCOUTS = 2
 SHIFT_SPREAD = 0.6
-"""`λ` has local minima: it starts at a row's diagonal, and this many off-diagonal norms to either side."""
+"""`λ` has local minima, so a scout starts to either side of a row's diagonal entry, by this share of the rest."""
 STANDING_MARGIN = 1.1
 """A challenger beats a standing tuple only with an error this many times lower."""
 QUEUE_SLACK = 1.1
@@ -118,10 +118,10 @@ def _renew(branch: Branch, active: int, tuples: np.ndarray, queue: Queue, trial:
     diagonal = branch.diagonals[0, slot]
     spread = SHIFT_SPREAD * np.sqrt(max(branch.diagonals[1, slot] - diagonal * diagonal, 0.0))
     best, best_shift = np.inf, diagonal
-    for attempt in range(STARTS + 1):
-        is_scout = attempt < STARTS
-        start = diagonal + (attempt - 1) * spread if is_scout else best_shift
-        most = min(order, 2 + order // 2) if is_scout else support
+    for attempt in range(SCOUTS + 1):
+        is_scout = attempt < SCOUTS
+        start = diagonal + (2 * attempt - 1) * spread if is_scout else best_shift
+        most = min(order, max(4, 1 + order // 2)) if is_scout else support
         size = select_partners(branch, active, tuples, trial, 1, start, order, most)
         error, shift = fit_wavelet(branch, trial, size)
         if attempt == 0 or error < best:

@@ -12,13 +12,13 @@ from distmmf.jobs.job import Job
 from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.survey import Survey
 
-Blocks = Callable[[int, Routing], Iterator[tuple[np.ndarray, np.ndarray]]]
+BranchBlocks = Callable[[int, Routing], Iterator[tuple[np.ndarray, np.ndarray]]]
 """Run on a worker, it gives `A` and `G` for each branch of a group."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One round of routing, search and compression."""
+    """One round of routing, search and retirement."""
 
     job: Job
     folder: str
@@ -27,7 +27,7 @@ class Stage:
     routing: Routing
     seed: int
     kept_levels: int = 0
-    """In this attempt at a compression. Under a tolerance, one that costs too much is tried again with fewer."""
+    """In this attempt at a retirement. Under a tolerance, one that costs too much is tried again with fewer."""
 
     def name(self, part: str) -> str:
         """For a step, or for its folder in scratch."""
@@ -35,7 +35,7 @@ class Stage:
 
     @property
     def attempt_folder(self) -> str:
-        """For what a compression writes, which no two attempts may share."""
+        """For what a retirement writes, which no two attempts may share."""
         return self.name(f"levels-{self.kept_levels}")
 
     def output(self, part: str) -> str:
@@ -46,7 +46,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Compression:
+class Retirement:
     """The levels that a stage keeps, branch after branch, and the rows that survive them."""
 
     routing: Routing
@@ -75,19 +75,19 @@ class Compression:
         return rows
 
 
-def heirs(compression: Compression) -> np.ndarray:
+def heirs(retirement: Retirement) -> np.ndarray:
     """For each row, the survivor that has most of it, by its number in the next matrix.
 
     A wavelet's heir is the partner that it was turned into most, or that partner's heir.
     """
-    tuples, heir = compression.tuples, np.arange(len(compression.routing.rows))
-    partners = tuples[np.arange(len(tuples)), 1 + np.abs(compression.rotations[:, 1:, 0]).argmax(axis=1)]
+    tuples, heir = retirement.tuples, np.arange(len(retirement.routing.rows))
+    partners = tuples[np.arange(len(tuples)), 1 + np.abs(retirement.rotations[:, 1:, 0]).argmax(axis=1)]
     # A level of one row passes nothing on, and any survivor will do.
-    heir[tuples[:, 0]] = np.where(partners < 0, compression.survivors.rows[0], partners)
+    heir[tuples[:, 0]] = np.where(partners < 0, retirement.survivors.rows[0], partners)
     while not np.array_equal(further := heir[heir], heir):
         heir = further
     number = np.empty_like(heir)
-    number[compression.survivors.rows] = np.arange(len(compression.survivors.rows))
+    number[retirement.survivors.rows] = np.arange(len(retirement.survivors.rows))
     return number[heir]
 
 
@@ -112,10 +112,10 @@ class Active(Protocol):
     def group_size(self, branches: int, slots: int) -> int:
         """How many of so many branches one task should take, where `slots` tasks run at once."""
 
-    def gather(self, stage: Stage) -> Blocks:
+    def gather(self, stage: Stage) -> BranchBlocks:
         """Bring each group's rows together."""
 
-    def compress(self, stage: Stage, compression: Compression, spent: float) -> tuple[Active, float]:
+    def retire(self, stage: Stage, retirement: Retirement, spent: float) -> tuple[Active, float]:
         """The survivors' matrix, and the squared error outside the branches' own blocks.
 
         `spent` is the squared error that is certain so far.

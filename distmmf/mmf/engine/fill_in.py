@@ -14,9 +14,9 @@ import numpy as np
 
 from distmmf.jobs.job import Arrays
 from distmmf.kernels.entries import BIN_SHIFT, BINS, ENTRY, drop_small_entries, rotate_entries
-from distmmf.mmf.engine.active import Compression, Stage
+from distmmf.mmf.engine.active import Retirement, Stage
 from distmmf.mmf.engine.options import BRANCH_SIZE
-from distmmf.mmf.engine.shuffle import Sent, joined
+from distmmf.mmf.engine.sent_entries import Sent, joined
 from distmmf.runtime import workspace
 
 COLUMNS_AT_ONCE = 32
@@ -78,7 +78,7 @@ class Rotated:
 class SideRotation:
     """The rotation of the entries in `source` by a stage's levels. The survivors' entries come out transposed."""
 
-    compression: Compression
+    retirement: Retirement
     source: Sent
     column_branch: np.ndarray
     write: Writer
@@ -117,10 +117,10 @@ class SideRotation:
         self, branch: int, entries: np.ndarray, histogram: Histogram
     ) -> Iterator[tuple[np.ndarray, float]]:
         """Pieces of a branch's surviving entries, each with its wavelets' squares. The next one overwrites it."""
-        compression = self.compression
-        levels, new_row = compression.levels(range(branch, branch + 1)), compression.new_rows(branch)
-        tuples = compression.routing.within(branch, compression.tuples[levels])
-        rotations = compression.rotations[levels]
+        retirement = self.retirement
+        levels, new_row = retirement.levels(range(branch, branch + 1)), retirement.new_rows(branch)
+        tuples = retirement.routing.within(branch, retirement.tuples[levels])
+        rotations = retirement.rotations[levels]
         tile = workspace((len(new_row), COLUMNS_AT_ONCE), np.float64)
         out = workspace(16 * BRANCH_SIZE * COLUMNS_AT_ONCE, ENTRY)
         bits = out["value"].view(np.int64)
@@ -136,7 +136,7 @@ class SideRotation:
 
 
 def _rotate_group(group: int, rotation: SideRotation) -> Arrays:
-    routing, edges = rotation.compression.routing, rotation.compression.survivors.branch_edges
+    routing, edges = rotation.retirement.routing, rotation.retirement.survivors.branch_edges
     histogram, branches = Histogram(*np.zeros((2, BINS))), routing.branches(group)
     first, held, starts, by_row = branches.start, [], [], []
     count, error = 0, 0.0

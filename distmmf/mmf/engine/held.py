@@ -10,10 +10,10 @@ import numpy as np
 
 from distmmf.jobs.job import Arrays
 from distmmf.kernels.apply.rotate import rotate_rows
-from distmmf.mmf.engine.active import Blocks, Compression, Stage
+from distmmf.mmf.engine.active import BranchBlocks, Retirement, Stage
 from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.route import Routing
-from distmmf.mmf.engine.rows import take_rows, transposed
+from distmmf.mmf.engine.rows import take_rows, transposed_copy
 from distmmf.mmf.engine.survey import Survey
 from distmmf.mmf.engine.tiles import NO_ROWS, sum_strip
 from distmmf.runtime import workspace
@@ -44,15 +44,15 @@ class HeldMatrix:
     def group_size(self, branches: int, slots: int) -> int:
         return 1
 
-    def gather(self, stage: Stage) -> Blocks:
+    def gather(self, stage: Stage) -> BranchBlocks:
         return partial(_branch_blocks, self.matrix)
 
-    def compress(self, stage: Stage, compression: Compression, spent: float) -> tuple[HeldMatrix, float]:
-        branch_of, survivors = stage.routing.branch_of, compression.survivors.rows
+    def retire(self, stage: Stage, retirement: Retirement, spent: float) -> tuple[HeldMatrix, float]:
+        branch_of, survivors = stage.routing.branch_of, retirement.survivors.rows
         copy = workspace(self.matrix.shape, self.matrix.dtype)
         copy[:] = self.matrix
-        rows, first_error = _rotate(copy, compression, branch_of)
-        matrix, second_error = _rotate(transposed(rows), compression, branch_of[survivors])
+        rows, first_error = _rotate(copy, retirement, branch_of)
+        matrix, second_error = _rotate(transposed_copy(rows), retirement, branch_of[survivors])
         return HeldMatrix(matrix, self.seed), first_error + second_error
 
     def to_array(self) -> np.ndarray:
@@ -68,14 +68,12 @@ def _branch_blocks(
         yield (block + block.T) / 2, rows @ rows.T
 
 
-def _rotate(
-    panel: np.ndarray, compression: Compression, column_branch: np.ndarray
-) -> tuple[np.ndarray, float]:
+def _rotate(panel: np.ndarray, retirement: Retirement, column_branch: np.ndarray) -> tuple[np.ndarray, float]:
     """Rotate a panel's rows. Return the survivors, and the wavelets' squares outside their own branches."""
-    routing, error = compression.routing, 0.0
+    routing, error = retirement.routing, 0.0
     for branch in range(len(routing.branch_edges) - 1):
-        levels = compression.levels(range(branch, branch + 1))
-        rotate_rows(panel, compression.tuples[levels], compression.rotations[levels].astype(panel.dtype))
-        wavelets = take_rows(panel, compression.tuples[levels, 0])
+        levels = retirement.levels(range(branch, branch + 1))
+        rotate_rows(panel, retirement.tuples[levels], retirement.rotations[levels].astype(panel.dtype))
+        wavelets = take_rows(panel, retirement.tuples[levels, 0])
         error += float(np.einsum("ij,ij->j", wavelets, wavelets)[column_branch != branch].sum(dtype=float))
-    return take_rows(panel, compression.survivors.rows), error
+    return take_rows(panel, retirement.survivors.rows), error

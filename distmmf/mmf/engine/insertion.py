@@ -11,7 +11,7 @@ import numpy as np
 from distmmf.errors import TooLargeError
 from distmmf.jobs.job import Job
 from distmmf.kernels.search.greedy import Levels, renumbered
-from distmmf.mmf.engine.active import Active, Compression, Stage, heirs
+from distmmf.mmf.engine.active import Active, Retirement, Stage, heirs
 from distmmf.mmf.engine.estimates import shared_out, with_held_out_error
 from distmmf.mmf.engine.held import HELD_SIZE, HeldMatrix
 from distmmf.mmf.engine.measure import Measurement, measure
@@ -140,12 +140,12 @@ class _Insertion:
             with self.job.runner.timed(f"Stage {self.stage_count} ({size:,} rows): route"):
                 rows, edges = route(self.active.survey, self.active.branch_size)
             routing = Routing(rows, edges, self.active.group_size(len(edges) - 1, self.slots))
-            count = self._search_and_compress(
+            count = self._search_and_retire(
                 Stage(self.job, self.folder, self.stage_count, routing, self.options.seed), wanted, budget
             )
         return budget == inf or count >= WORTHWHILE_SHARE * size
 
-    def _search_and_compress(self, stage: Stage, wanted: int, budget: float) -> int:
+    def _search_and_retire(self, stage: Stage, wanted: int, budget: float) -> int:
         """Retire up to `wanted` rows, and return their number."""
         before, spent, routing = self.active, self.spent, stage.routing
         found = search_stage(stage, before, self.rule, wanted)
@@ -155,12 +155,12 @@ class _Insertion:
         while count:
             stage, (levels, estimates) = replace(stage, kept_levels=count), found.best(count)
             survivors = routing.without(levels.tuples[:, 0])
-            compression = Compression(routing, levels.tuples, levels.rotations, levels.diagonal, survivors)
+            retirement = Retirement(routing, levels.tuples, levels.rotations, levels.diagonal, survivors)
             inside = float(levels.errors.sum())
-            active, outside = before.compress(stage, compression, spent + inside)
+            active, outside = before.retire(stage, retirement, spent + inside)
             if spent + inside + outside <= budget:
                 errors = levels.errors + shared_out(outside, np.maximum(estimates - levels.errors, 0))
-                self._advance(active, compression, levels._replace(errors=errors))
+                self._advance(active, retirement, levels._replace(errors=errors))
                 break
             self.job.scratch.discard(stage.attempt_folder)
             count = count * 2 // 3
@@ -174,10 +174,10 @@ class _Insertion:
             self.last_output = stage.attempt_folder if type(self.active) is type(before) else None
         return count
 
-    def _advance(self, active: Active, compression: Compression, levels: Levels) -> None:
+    def _advance(self, active: Active, retirement: Retirement, levels: Levels) -> None:
         self.levels = Levels.joined([self.levels, levels.renumbered(self.rows)])
-        self.rule = replace(self.rule, standing=_inherited(self.rule.standing, heirs(compression)))
-        self.active, self.rows = active, self.rows[compression.survivors.rows]
+        self.rule = replace(self.rule, standing=_inherited(self.rule.standing, heirs(retirement)))
+        self.active, self.rows = active, self.rows[retirement.survivors.rows]
 
     def _require_core_in_memory(self) -> None:
         if (needed := len(self.rows)) > self.largest_core:

@@ -19,11 +19,11 @@ import numpy as np
 from distmmf.jobs.job import Arrays, Job
 from distmmf.jobs.scratch import Scratch
 from distmmf.jobs.shuffle import receive_parts, send_parts
-from distmmf.kernels.apply.measuring import Band, Pool, measure_band
+from distmmf.kernels.apply.measuring import Pool, Slab, measure_slab
 from distmmf.kernels.apply.rotate import read_only, rotate_rows, rotation_scratch
 from distmmf.kernels.apply.schedule import Schedule, depth_first
 from distmmf.mmf.engine.products import projections_of, thin_factor
-from distmmf.mmf.engine.rows import take_rows, transposed
+from distmmf.mmf.engine.rows import take_rows, transposed_copy
 from distmmf.mmf.engine.scaling import scaled
 from distmmf.runtime import workspace
 from distmmf.runtime.memory import panel_budget
@@ -37,9 +37,9 @@ Hook = Callable[[slice, np.ndarray], Arrays]
 
 ACROSS_WIDTH = 128
 """So many of the remaining rows are rotated from the other side by one task."""
-WIDEST_BAND = 256
+WIDEST_SLAB = 256
 POOL_BYTES_PER_ROW = 256
-"""A band is as wide as fits into this much for each row of the matrix."""
+"""A slab is as wide as fits into this much for each row of the matrix."""
 FACTOR_WIDTH = 64
 ROUNDING = 1e-14
 """An error below this share of the squares that it was taken from counts as zero."""
@@ -158,7 +158,7 @@ class _Tasks:
         squares, shares = self._rotate(panel, top, start, keeps_wavelets=hook is not None)
         touched = np.flatnonzero(shares)
         runs = spans(len(self.remaining), ACROSS_WIDTH)
-        rows = (transposed(take_rows(panel, self.remaining[run])) for run in runs)
+        rows = (transposed_copy(take_rows(panel, self.remaining[run])) for run in runs)
         send_parts(
             self.scratch, file, enumerate(chain([np.array([touched, shares[touched]])], rows), _DIAGONAL)
         )
@@ -183,10 +183,10 @@ class _Tasks:
     def _rotate(
         self, panel: np.ndarray, top: int, diagonal_row: int, keeps_wavelets: bool
     ) -> tuple[float, np.ndarray]:
-        """Rotate a panel band by band. Return its wavelets' squares, and its share of their diagonal entries."""
+        """Rotate a panel slab by slab. Return its wavelets' squares, and its share of their diagonal entries."""
         (_, slots, arrivals, count), order = self.schedule, self.rotations.shape[1]
         affordable = POOL_BYTES_PER_ROW * len(panel) // (max(count, 1) * (8 + panel.itemsize))
-        width = min(WIDEST_BAND, 32 * -(-panel.shape[1] // 32), 32 * max(affordable // 32, 1))
+        width = min(WIDEST_SLAB, 32 * -(-panel.shape[1] // 32), 32 * max(affordable // 32, 1))
         pool = Pool(
             workspace((count, width), panel.dtype),
             workspace((count + order, width), np.float64),
@@ -200,8 +200,8 @@ class _Tasks:
         for columns in spans(panel.shape[1], width):
             left = columns.start
             pool.basis.fill(0)
-            band = Band(left, columns.stop - left, top, diagonal_row + left, keeps_wavelets)
-            squares += measure_band(panel, band, pool, arrivals, slots, rounded, exact, shares, scratch)
+            slab = Slab(left, columns.stop - left, top, diagonal_row + left, keeps_wavelets)
+            squares += measure_slab(panel, slab, pool, arrivals, slots, rounded, exact, shares, scratch)
         return squares, shares
 
 

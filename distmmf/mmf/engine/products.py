@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from distmmf.jobs.job import Arrays, Job
-from distmmf.jobs.scratch import Scratch
-from distmmf.mmf.engine.random_matrix import HELD_OUT, random_rows
-from distmmf.mmf.engine.rows import ScratchRows, write_rows
+from distmmf.mmf.engine.random_matrix import HELD_OUT, WIDTH, random_rows
+from distmmf.mmf.engine.rows import Rows, new_rows
 from distmmf.mmf.engine.survey import coordinates_of
 from distmmf.mmf.engine.tiles import sum_strip, symmetric_strips, within
 from distmmf.mmf.result.probes import probe_vectors
@@ -54,18 +53,17 @@ def projections_of(factor: Source, job: Job, seed: int = 0) -> Projections:
 
 def sketch_product(
     factor: Source, dtype: np.dtype, job: Job, seed: int, sample: np.ndarray, folder: str
-) -> tuple[list[slice], list[Arrays]]:
-    """Write the sketch into a folder. Return its runs of rows, and what `sum_strip` would have found in each."""
+) -> tuple[Rows, list[Arrays]]:
+    """The sketch's values, in a folder of scratch, and what `sum_strip` would have found in each run of rows."""
     projections, passes = projections_of(factor, job, seed), StripPasses(job, factor)
     values, vectors = np.linalg.eigh(projections.inner)
     squares = np.cumsum(np.square(values / _scale(projections)))
     dropped = int(np.searchsorted(squares, (1 - LINKED_SHARE) * squares[-1]))
     leading = vectors[:, max(0, min(dropped, len(values) - LEAST_DIRECTIONS)) :]
-    parts = passes.step(
-        "sketch", "Sketching", _sketch_rows, projections, leading, sample, dtype, job.scratch, folder
-    )
+    sketch = new_rows(job, folder, passes.spans, WIDTH, dtype)
+    rough = new_rows(job, f"{folder}/rough", passes.spans, leading.shape[1], np.dtype(np.float32))
+    parts = passes.step("sketch", "Sketching", _sketch_rows, projections, leading, sample, sketch, rough)
 
-    rough = ScratchRows(job.scratch, f"{folder}/rough", passes.spans, leading.shape[1], np.dtype(np.float32))
     found = symmetric_strips(Gram(rough, rough.dtype, factor.name), job).step(
         "links", "Linking the rows", _links
     )
@@ -75,7 +73,7 @@ def sketch_product(
     sampled = np.concatenate([part["sampled"] for part in parts])
     for run, part in zip(passes.spans, parts, strict=True):
         part |= {"block": sampled @ part["sampled"].T} | {key: links[key][run] for key in links}
-    return passes.spans, parts
+    return sketch, parts
 
 
 def _scale(projections: Projections) -> np.float64:
@@ -93,16 +91,14 @@ def _sketch_rows(
     projections: Projections,
     leading: np.ndarray,
     sample: np.ndarray,
-    dtype: np.dtype,
-    scratch: Scratch,
-    folder: str,
+    out: Rows,
+    rough: Rows,
 ) -> Arrays:
     rows = strip.read()
     with np.errstate(over="ignore", invalid="ignore"):  # The magnitude will call for scaling.
         sketch, diagonal = rows @ projections.random, np.einsum("ij,ij->i", rows, rows)
-        write_rows(scratch, folder, strip.span, sketch.astype(dtype))
-        rough = rows @ leading / np.sqrt(_scale(projections))
-        write_rows(scratch, f"{folder}/rough", strip.span, rough.astype(np.float32))
+        out.write(strip.span, sketch)
+        rough.write(strip.span, rows @ leading / np.sqrt(_scale(projections)))
         return {
             "squares": np.einsum("ij,ij->i", rows @ projections.inner, rows).clip(0),
             "products": rows @ projections.probes,

@@ -1,4 +1,4 @@
-"""Long rows in scratch: in their own order, and dealt out to the groups of a stage."""
+"""The long rows of a sketch, in scratch or in memory: in their own order, and dealt out to the groups of a stage."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from functools import partial
 
 import numpy as np
 
-from distmmf.jobs.job import Arrays
+from distmmf.jobs.job import Arrays, Job
 from distmmf.jobs.scratch import Scratch
 from distmmf.jobs.shuffle import read_each, receive_parts, send_parts
+from distmmf.kernels.memory import aligned_empty
 from distmmf.mmf.engine.active import Stage
 from distmmf.mmf.engine.route import Routing
 from distmmf.runtime import workspace
 from distmmf.sources import Source
+from distmmf.sources.arrays import ArraySource
 from distmmf.sources.protocol import digest, spans
 from distmmf.sources.views import transpose_into
 
@@ -24,7 +26,7 @@ LEAST_DEALT_ROWS = 2048
 
 
 class ScratchRows(Source):
-    """An array that tasks have written with `write_rows`, a run of rows each."""
+    """An array in scratch, of which each task writes one of the `runs` of rows."""
 
     def __init__(self, scratch: Scratch, folder: str, runs: list[slice], width: int, dtype: np.dtype) -> None:
         self.scratch, self.name, self.dtype = scratch, folder, dtype
@@ -50,9 +52,38 @@ class ScratchRows(Source):
     def fingerprint(self) -> str:
         return digest(self.name, self._edges)
 
+    def room(self, run: slice) -> np.ndarray:
+        """Where a task best prepares what it will `write`."""
+        return workspace((run.stop - run.start, self.shape[1]), self.dtype)
 
-def write_rows(scratch: Scratch, folder: str, run: slice, rows: np.ndarray) -> None:
-    scratch.write(f"{folder}/{run.start}-{run.stop}", {"rows": rows})
+    def write(self, run: slice, rows: np.ndarray) -> None:
+        self.scratch.write(
+            f"{self.name}/{run.start}-{run.stop}", {"rows": rows.astype(self.dtype, copy=False)}
+        )
+
+
+class HeldRows(ArraySource):
+    """The same in memory, for tasks that run in this process and keep no checkpoints."""
+
+    def __init__(self, runs: list[slice], width: int, dtype: np.dtype) -> None:
+        super().__init__(aligned_empty((runs[-1].stop, width), dtype), "the sketch")
+        self.chunks = max(run.stop - run.start for run in runs), width
+
+    def room(self, run: slice) -> np.ndarray:
+        return self.array[run]
+
+    def write(self, run: slice, rows: np.ndarray) -> None:
+        self.array[run] = rows
+
+
+Rows = ScratchRows | HeldRows
+
+
+def new_rows(job: Job, folder: str, runs: list[slice], width: int, dtype: np.dtype) -> Rows:
+    """An array for a step's tasks to fill, wherever the job keeps its scratch."""
+    if job.scratch.in_memory:
+        return HeldRows(runs, width, dtype)
+    return ScratchRows(job.scratch, folder, runs, width, dtype)
 
 
 @dataclass(frozen=True)
@@ -77,23 +108,37 @@ class Dealt:
             yield branch, take_rows(rows, members.searchsorted(routing.members(branch)))
 
 
+@dataclass(frozen=True)
+class Undealt:
+    """Rows in memory need no dealing."""
+
+    array: np.ndarray
+
+    def branches(self, group: int, routing: Routing) -> Iterator[tuple[int, np.ndarray]]:
+        for branch in routing.branches(group):
+            yield branch, take_rows(self.array, routing.members(branch))
+
+
 def dealer_runs(size: int, chunk: int = 1) -> list[slice]:
     """The rows that each dealer takes, in whole chunks."""
     return spans(size, chunk * -(-max(LEAST_DEALT_ROWS, -(-size // MOST_DEALERS)) // chunk))
 
 
-def dealt_at(stage: Stage, source: Source) -> Dealt:
-    """Where `deal` puts a source's rows in this stage."""
+def dealt_at(stage: Stage, source: Source) -> Dealt | Undealt:
+    """Where the groups of a stage find a source's rows, once `deal` has run."""
+    if isinstance(source, ArraySource):
+        return Undealt(source.array)
     runs = dealer_runs(source.shape[0], source.chunks[0])
     return Dealt(stage.job.scratch, stage.name("branches"), runs, source.shape[1], source.dtype)
 
 
-def deal(stage: Stage, source: Source) -> Dealt:
+def deal(stage: Stage, source: Source) -> Dealt | Undealt:
     """Sort a source's rows by the groups that they are routed to."""
     dealt, routing = dealt_at(stage, source), stage.routing
-    group_of = routing.branch_of // routing.group_size
-    hands = [(number, run, group_of[run]) for number, run in enumerate(dealt.runs)]
-    stage.job.step(dealt.folder, stage.label("gather"), partial(_deal_run, source, dealt), hands)
+    if isinstance(dealt, Dealt):
+        group_of = routing.branch_of // routing.group_size
+        hands = [(number, run, group_of[run]) for number, run in enumerate(dealt.runs)]
+        stage.job.step(dealt.folder, stage.label("gather"), partial(_deal_run, source, dealt), hands)
     return dealt
 
 
@@ -110,7 +155,7 @@ def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.take(array, rows, axis=0, mode="clip", out=workspace((len(rows), array.shape[1]), array.dtype))
 
 
-def transposed(array: np.ndarray) -> np.ndarray:
+def transposed_copy(array: np.ndarray) -> np.ndarray:
     """`array.T`, contiguous in a workspace."""
     result = workspace(array.T.shape, array.dtype)
     transpose_into(array, result)

@@ -9,7 +9,7 @@ import numpy as np
 
 from distmmf.jobs.job import Arrays
 from distmmf.kernels.search.greedy import Levels, search_branch
-from distmmf.mmf.engine.active import Active, Blocks, Stage
+from distmmf.mmf.engine.active import Active, BranchBlocks, Stage
 from distmmf.mmf.engine.route import Routing
 
 SPARE_SHARE = 0.4
@@ -79,7 +79,7 @@ def search_stage(stage: Stage, active: Active, rule: SearchRule, wanted: int) ->
 
 
 def _search_group(
-    group: int, blocks: Blocks, routing: Routing, rule: SearchRule, share: float, sketched: bool
+    group: int, blocks: BranchBlocks, routing: Routing, rule: SearchRule, share: float, sketched: bool
 ) -> Arrays:
     standing = rule.standing
     homes = np.where(standing < 0, routing.branch_of[standing[:, :1]], routing.branch_of[standing])

@@ -13,15 +13,13 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.jobs.job import Arrays, Job
-from distmmf.jobs.scratch import Scratch
 from distmmf.mmf.engine import products
 from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_rows
-from distmmf.mmf.engine.rows import ScratchRows, write_rows
+from distmmf.mmf.engine.rows import HeldRows, Rows, new_rows
 from distmmf.mmf.engine.scaling import scaled
 from distmmf.mmf.engine.survey import NEIGHBOURS, Survey, coordinates_of, require_finite
 from distmmf.mmf.engine.tiles import NO_ROWS, sum_sparse_rows, sum_strip, symmetric_strips
 from distmmf.mmf.result.probes import probe_vectors
-from distmmf.runtime import workspace
 from distmmf.sources import Source
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.passes import Strip, StripPasses
@@ -59,97 +57,70 @@ def sketching_pass(
     """`sketch_matrix`, and what `sum_strip` found in each strip, with its part of the block of the rows `sample`."""
     folder, factor = job.new_folder("sketch"), products.thin_factor(source)
     if factor is not None and not exponent and source.shape[0] >= products.LEAST_SIZE:
-        runs, parts = products.sketch_product(factor, source.dtype, job, seed, sample, folder)
+        values, parts = products.sketch_product(factor, source.dtype, job, seed, sample, folder)
     else:
         passes = symmetric_strips(scaled(source, exponent), job)
-        runs, parts = (
-            passes.spans,
-            passes.step("sketch", "Sketching", _sketch_strip, seed, sample, job.scratch, folder),
-        )
+        values = new_rows(job, folder, passes.spans, WIDTH, source.dtype)
+        parts = passes.step("sketch", "Sketching", _sketch_strip, seed, sample, values)
     require_finite(source, parts)
-    values = ScratchRows(job.scratch, folder, runs, WIDTH, source.dtype)
     return Sketch(values, Survey.joined(parts), seed, exponent), parts
 
 
-def _sketch_strip(strip: Strip, seed: int, sample: np.ndarray, scratch: Scratch, folder: str) -> Arrays:
+def _sketch_strip(strip: Strip, seed: int, sample: np.ndarray, out: Rows) -> Arrays:
     if strip.source.is_sparse:
         rows = strip.source.read_sparse(strip.span)
         part = sum_sparse_rows(rows, strip.span, sample, seed)
         columns = np.unique(rows.indices)
-        part["sketch"] = (rows[:, columns] @ random_rows(seed, columns)).toarray().astype(strip.source.dtype)
+        part["sketch"] = (rows[:, columns] @ random_rows(seed, columns)).toarray()
     else:
         part = sum_strip(strip, seed, sample)
     if "fault" not in part:
-        write_rows(scratch, folder, strip.span, part.pop("sketch"))
+        out.write(strip.span, part.pop("sketch"))
     return part
 
 
-def extended(sketch: Sketch, new_rows: Source, job: Job, out: np.ndarray | None = None) -> Sketch:
-    """The sketch of the matrix that has grown by `new_rows`: b rows against the n old columns and their own b.
+def extended(sketch: Sketch, strip: Source, job: Job, in_memory: bool = False) -> Sketch:
+    """The sketch of the matrix that has grown by a `strip` of b rows, against the n old columns and their own b.
 
     With `B` their old columns, the old rows gain `BᵀW_new`. No old entry is read, and nothing is approximated.
-    The values go to scratch, or else into `out` if the tasks run in this process.
+    The values go to scratch, unless they are wanted `in_memory` and the tasks run in this process.
     """
-    old, folder = sketch.values, job.new_folder("sketch")
-    size, source = old.shape[0], scaled(new_rows, sketch.exponent)
-    update = _Update(old, source, sketch.seed, job.scratch, folder, out)
+    old, source, size = sketch.values, scaled(strip, sketch.exponent), sketch.values.shape[0]
+    old_runs, strip_runs = (
+        spans(size, StripPasses(job, source, axis=1).length),
+        StripPasses(job, source).spans,
+    )
+    runs = old_runs + [slice(size + run.start, size + run.stop) for run in strip_runs]
+    if in_memory:
+        values: Rows = HeldRows(runs, WIDTH, old.dtype)
+    else:
+        values = new_rows(job, job.new_folder("sketch"), runs, WIDTH, old.dtype)
     # What is only in memory does not outlive an interruption, so it gets no checkpoints.
-    run_tasks = job.runner.map if out is not None else partial(job.step, "extend")
-    strips = StripPasses(job, source, axis=0).spans
-    new = run_tasks("Sketching the new rows", update.new_rows, strips)
-    require_finite(new_rows, new)
+    run_tasks = job.runner.map if in_memory else partial(job.step, "extend")
+
+    new = run_tasks("Sketching the new rows", _sketch_new_rows, strip_runs, source, sketch.seed, values)
+    require_finite(strip, new)
     if not all(np.isfinite(part["squares"]).all() for part in new):
-        raise InputError(
-            f"The entries of {new_rows.name} dwarf the old ones; factorize the whole matrix again."
-        )
-    runs = spans(size, StripPasses(job, source, axis=1).length)
-    gains = run_tasks("Updating the sketch", update.old_rows, runs)
-
-    runs += [slice(size + strip.start, size + strip.stop) for strip in strips]
-    values = (
-        ScratchRows(job.scratch, folder, runs, WIDTH, old.dtype)
-        if out is None
-        else ArraySource(out, "the sketch")
-    )
-    return replace(
-        sketch, values=values, survey=Survey.joined([_summed(sketch.survey, Survey.joined(gains)), *new])
-    )
+        raise InputError(f"The entries of {strip.name} dwarf the old ones; factorize the whole matrix again.")
+    gains = run_tasks("Updating the sketch", _update_old_rows, old_runs, source, sketch.seed, old, values)
+    survey = Survey.joined([_summed(sketch.survey, Survey.joined(gains)), *new])
+    return replace(sketch, values=values, survey=survey)
 
 
-@dataclass(frozen=True)
-class _Update:
-    """The tasks of `extended`."""
+def _sketch_new_rows(run: slice, strip: Source, seed: int, out: Rows) -> Arrays:
+    size = strip.shape[1] - strip.shape[0]
+    part = sum_strip(Strip(strip, 0, run), seed, corner=(size, 0))
+    if "fault" not in part:
+        out.write(slice(size + run.start, size + run.stop), part.pop("sketch"))
+    return part
 
-    old: Source
-    strip: Source
-    seed: int
-    scratch: Scratch
-    folder: str
-    out: np.ndarray | None
 
-    def new_rows(self, rows: slice) -> Arrays:
-        size = self.old.shape[0]
-        part = sum_strip(Strip(self.strip, 0, rows), self.seed, corner=(size, 0))
-        if "fault" not in part:
-            run = slice(size + rows.start, size + rows.stop)
-            values = self._room(run)
-            values[:] = part.pop("sketch")
-            self._keep(run, values)
-        return part
-
-    def old_rows(self, run: slice) -> Arrays:
-        part = sum_strip(Strip(self.strip, 1, run), self.seed, corner=(self.old.shape[0], 0))
-        values = self.old.read(run, slice(None), self._room(run))
-        values += part.pop("sketch")
-        self._keep(run, values)
-        return part
-
-    def _room(self, run: slice) -> np.ndarray:
-        return workspace((run.stop - run.start, WIDTH), self.old.dtype) if self.out is None else self.out[run]
-
-    def _keep(self, run: slice, values: np.ndarray) -> None:
-        if self.out is None:
-            write_rows(self.scratch, self.folder, run, values)
+def _update_old_rows(run: slice, strip: Source, seed: int, old: Source, out: Rows) -> Arrays:
+    part = sum_strip(Strip(strip, 1, run), seed, corner=(old.shape[0], 0))
+    values = old.read(run, slice(None), out.room(run))
+    values += part.pop("sketch")
+    out.write(run, values)
+    return part
 
 
 def _summed(old: Survey, gain: Survey) -> Arrays:
@@ -170,11 +141,10 @@ def deflated(sketch: Sketch, vectors: np.ndarray, values: np.ndarray, job: Job) 
     """The sketch of `C − UΛUᵀ`, with `Λ` in the sketch's scale. Its squares are estimates, and its links are `C`'s."""
     size, survey, weighted = len(vectors), sketch.survey, vectors * values
     projected = (random_rows(sketch.seed, slice(0, size)).T @ vectors).T
-    passes, folder = StripPasses(job, sketch.values), job.new_folder("sketch")
-    tasks = [(span, weighted[span]) for span in passes.spans]
-    parts = job.step(
-        "deflate", "Deflating the sketch", _deflate_rows, tasks, sketch.values, projected, job.scratch, folder
-    )
+    runs = StripPasses(job, sketch.values).spans
+    rest = new_rows(job, job.new_folder("sketch"), runs, WIDTH, sketch.values.dtype)
+    tasks = [(run, weighted[run]) for run in runs]
+    parts = job.step("deflate", "Deflating the sketch", _deflate_rows, tasks, sketch.values, projected, rest)
     survey = replace(
         survey,
         squares=np.concatenate([part["squares"] for part in parts]),
@@ -182,17 +152,11 @@ def deflated(sketch: Sketch, vectors: np.ndarray, values: np.ndarray, job: Job) 
         diagonal=survey.diagonal - np.einsum("ij,ij->i", weighted, vectors),
         coordinates=survey.coordinates - weighted @ coordinates_of(projected[:, HELD_OUT]),
     )
-    return replace(
-        sketch,
-        values=ScratchRows(job.scratch, folder, passes.spans, WIDTH, sketch.values.dtype),
-        survey=survey,
-    )
+    return replace(sketch, values=rest, survey=survey)
 
 
-def _deflate_rows(
-    task: tuple[slice, np.ndarray], values: Source, projected: np.ndarray, scratch: Scratch, folder: str
-) -> Arrays:
+def _deflate_rows(task: tuple[slice, np.ndarray], values: Source, projected: np.ndarray, out: Rows) -> Arrays:
     run, weighted = task
     rest = values.read(run, slice(None)) - weighted @ projected
-    write_rows(scratch, folder, run, rest.astype(values.dtype))
+    out.write(run, rest)
     return {"squares": np.square(rest[:, SEARCHED]).sum(axis=1)}

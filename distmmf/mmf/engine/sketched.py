@@ -11,12 +11,12 @@ from scipy.sparse import csr_array
 
 from distmmf.jobs.job import Arrays
 from distmmf.kernels.apply.rotate import rotate_rows
-from distmmf.mmf.engine.active import Blocks, Compression, Stage, heirs
+from distmmf.mmf.engine.active import BranchBlocks, Retirement, Stage, heirs
 from distmmf.mmf.engine.estimates import branch_blocks, fit_block, unrotated_branch_blocks
 from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.random_matrix import HELD_OUT, SEARCHED, WIDTH, random_entries
 from distmmf.mmf.engine.route import Routing
-from distmmf.mmf.engine.rows import Dealt, ScratchRows, deal, dealt_at, write_rows
+from distmmf.mmf.engine.rows import Dealt, Rows, Undealt, deal, dealt_at, new_rows
 from distmmf.mmf.engine.sketch import Sketch
 from distmmf.mmf.engine.survey import Survey, strongest_links
 from distmmf.runtime import workspace
@@ -55,18 +55,17 @@ class SketchedMatrix:
     def group_size(self, branches: int, slots: int) -> int:
         return group_size(branches)
 
-    def gather(self, stage: Stage) -> Blocks:
+    def gather(self, stage: Stage) -> BranchBlocks:
         return partial(_branch_blocks, deal(stage, self.rows), self.sketch.seed)
 
-    def compress(self, stage: Stage, compression: Compression, spent: float) -> tuple[SketchedMatrix, float]:
+    def retire(self, stage: Stage, retirement: Retirement, spent: float) -> tuple[SketchedMatrix, float]:
         """The error is an upper bound, up to twice the truth: an entry between two wavelets counts for each."""
-        scratch, folder, dtype = stage.job.scratch, stage.output("matrix"), self.rows.dtype
-        runs = [slice(*bounds) for bounds in compression.bounds]
-        shared = dealt_at(stage, self.rows), compression, self.sketch.seed, folder
+        folder, runs = stage.output("matrix"), [slice(*bounds) for bounds in retirement.bounds]
+        rows = new_rows(stage.job, folder, runs, 2 * WIDTH, self.rows.dtype)
+        shared = dealt_at(stage, self.rows), retirement, self.sketch.seed, rows
         parts = stage.job.step(folder, stage.label("rotate"), _rotate_group, stage.routing.groups, *shared)
         squares = np.concatenate([part["squares"] for part in parts])
-        rows = ScratchRows(scratch, folder, runs, 2 * WIDTH, dtype)
-        survey = _surviving_survey(self.survey, compression, squares)
+        survey = _surviving_survey(self.survey, retirement, squares)
         return replace(self, rows=rows, survey=survey), 2 * sum(float(part["missed"]) for part in parts)
 
     def to_array(self) -> np.ndarray:
@@ -103,42 +102,42 @@ def _with_random_rows(rows: np.ndarray, seed: int, numbers: np.ndarray) -> np.nd
 
 
 def _branch_blocks(
-    dealt: Dealt, seed: int, group: int, routing: Routing
+    dealt: Dealt | Undealt, seed: int, group: int, routing: Routing
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for branch, rows in dealt.branches(group, routing):
-        if dealt.width == WIDTH:
+        if rows.shape[1] == WIDTH:
             yield unrotated_branch_blocks(rows[:, SEARCHED], seed, routing.members(branch))
         else:
             yield branch_blocks(*(side[:, SEARCHED] for side in np.hsplit(rows, 2)))
 
 
-def _rotate_group(group: int, dealt: Dealt, compression: Compression, seed: int, folder: str) -> Arrays:
+def _rotate_group(group: int, dealt: Dealt | Undealt, retirement: Retirement, seed: int, out: Rows) -> Arrays:
     """Write a group's survivors. Return their squares, and what its wavelets miss on the held-out columns."""
-    routing, survivors = compression.routing, compression.survivors
-    run = slice(*compression.bounds[group])
-    kept, missed = workspace((run.stop - run.start, 2 * WIDTH), dealt.dtype), 0.0
+    routing, survivors = retirement.routing, retirement.survivors
+    run = slice(*retirement.bounds[group])
+    kept, missed = out.room(run), 0.0
     for branch, rows in dealt.branches(group, routing):
-        levels = compression.levels(range(branch, branch + 1))
-        tuples = routing.within(branch, compression.tuples[levels])
+        levels = retirement.levels(range(branch, branch + 1))
+        tuples = routing.within(branch, retirement.tuples[levels])
         both = _with_random_rows(rows, seed, routing.members(branch))
-        rotate_rows(both, tuples, compression.rotations[levels].astype(dealt.dtype))
+        rotate_rows(both, tuples, retirement.rotations[levels].astype(out.dtype))
         y, w = (side[tuples[:, 0], HELD_OUT].astype(np.float64) for side in np.hsplit(both, 2))
-        missed += np.square(y - compression.diagonal[levels, None] * w).sum()
+        missed += np.square(y - retirement.diagonal[levels, None] * w).sum()
         first, last = survivors.branch_edges[branch : branch + 2] - run.start
         kept[first:last] = both[routing.within(branch, survivors.members(branch))]
-    write_rows(dealt.scratch, folder, run, kept)
+    out.write(run, kept)
     squares = np.einsum("ij,ij->i", kept[:, SEARCHED], kept[:, SEARCHED]).astype(np.float64)
     return {"squares": squares, "missed": np.array(missed)}
 
 
-def _surviving_survey(survey: Survey, compression: Compression, squares: np.ndarray) -> Survey:
+def _surviving_survey(survey: Survey, retirement: Retirement, squares: np.ndarray) -> Survey:
     """The survivors' entries are unknown, so a wavelet's links go to its heir."""
-    survivors, heir = compression.survivors.rows, heirs(compression)
+    survivors, heir = retirement.survivors.rows, heirs(retirement)
     heads, places = np.nonzero(survey.strengths)
     ends = heir[heads], heir[survey.neighbours[heads, places]]
     links = csr_array((survey.strengths[heads, places].astype(np.float64), ends), shape=(len(survivors),) * 2)
     projections = np.c_[survey.products, survey.coordinates]
-    rotate_rows(projections, compression.tuples, compression.rotations)
+    rotate_rows(projections, retirement.tuples, retirement.rotations)
     products, coordinates = np.hsplit(projections[survivors], [survey.products.shape[1]])
     found = strongest_links(links.sqrt(), 0)
     return Survey(squares, products, survey.diagonal[survivors], coordinates=coordinates, **found)

@@ -15,13 +15,13 @@ from scipy.sparse import csr_array, vstack
 from distmmf.jobs.job import Arrays
 from distmmf.jobs.scratch import Scratch
 from distmmf.kernels.entries import ENTRY, add_gram_outside, sort_entries
-from distmmf.mmf.engine.active import Active, Blocks, Compression, Stage, even_groups
+from distmmf.mmf.engine.active import Active, BranchBlocks, Retirement, Stage, even_groups
 from distmmf.mmf.engine.dense import dense_active
 from distmmf.mmf.engine.fill_in import Rotated, SideRotation, bin_edge
 from distmmf.mmf.engine.options import BRANCH_SIZE
 from distmmf.mmf.engine.route import Routing
-from distmmf.mmf.engine.shuffle import Sent, send
-from distmmf.mmf.engine.survey import Survey, survey_rows
+from distmmf.mmf.engine.sent_entries import Sent, send
+from distmmf.mmf.engine.survey import Survey, survey_sparse_rows
 from distmmf.sources import Source
 from distmmf.sources.protocol import digest
 
@@ -128,7 +128,7 @@ class SparseMatrix:
         least_tasks = task_count(self.strips.size, self.nonzeros, self.order, self.panel_bytes)
         return even_groups(branches, max(1, branches // least_tasks), slots)
 
-    def gather(self, stage: Stage) -> Blocks:
+    def gather(self, stage: Stage) -> BranchBlocks:
         gathered = self._gathered(stage)
         shared = self.strips, stage.routing, gathered
         stage.job.step(
@@ -141,12 +141,12 @@ class SparseMatrix:
             stage.job.scratch, [stage.name(f"branches/{index}") for index in range(len(self.strips.bounds))]
         )
 
-    def compress(self, stage: Stage, compression: Compression, spent: float) -> tuple[Active, float]:
-        scratch, branch_of, survivors = stage.job.scratch, stage.routing.branch_of, compression.survivors.rows
+    def retire(self, stage: Stage, retirement: Retirement, spent: float) -> tuple[Active, float]:
+        scratch, branch_of, survivors = stage.job.scratch, stage.routing.branch_of, retirement.survivors.rows
         batch = min(MOST_ENTRIES, self.panel_bytes // BYTES_PER_ENTRY) // 8
         most, thinned = self.most_nonzeros, int(THINNED_SHARE * self.most_nonzeros)
         rotation = SideRotation(
-            compression,
+            retirement,
             self._gathered(stage),
             branch_of,
             _send_halfway,
@@ -230,7 +230,7 @@ def _branch_blocks(gathered: Sent, group: int, routing: Routing) -> Iterator[tup
 
 
 def _send_halfway(rotation: SideRotation, rows: range, entries: np.ndarray) -> Arrays:
-    send(entries, rotation.compression.routing, rotation.source.scratch, rotation.file(rows))
+    send(entries, rotation.retirement.routing, rotation.source.scratch, rotation.file(rows))
     return {}
 
 
@@ -243,6 +243,6 @@ def _write_strip(rotation: SideRotation, rows: range, entries: np.ndarray) -> Ar
         "indptr": pointers.astype(np.int32),
     }
     rotation.source.scratch.write(rotation.file(rows), stored)
-    return survey_rows(
+    return survey_sparse_rows(
         csr_array(tuple(stored.values()), shape=(len(rows), len(rotation.column_branch))), rows.start
     )

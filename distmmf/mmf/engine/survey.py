@@ -71,7 +71,7 @@ def strongest_links(strip: csr_array, first_row: int) -> Arrays:
     return {"neighbours": neighbours, "strengths": strengths}
 
 
-def survey_rows(strip: csr_array, first_row: int, seed: int = 0) -> Arrays:
+def survey_sparse_rows(strip: csr_array, first_row: int, seed: int = 0) -> Arrays:
     """The part of a `Survey` that some sparse rows give."""
     height, size = strip.shape
     cells = np.repeat(np.arange(height), np.diff(strip.indptr))

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from distmmf.jobs.job import Arrays, Job
 from distmmf.kernels.sketch import BAND, PEAKS, PROBES, STRIP_BYTES, Totals, add_tile
 from distmmf.mmf.engine.random_matrix import HELD_OUT, WIDTH, random_entries
-from distmmf.mmf.engine.survey import NEIGHBOURS, coordinates_of, survey_rows
+from distmmf.mmf.engine.survey import NEIGHBOURS, coordinates_of, survey_sparse_rows
 from distmmf.mmf.result.probes import probe_vectors
 from distmmf.runtime import workspace
 from distmmf.runtime.memory import panel_budget
@@ -149,7 +149,7 @@ def sum_sparse_rows(rows: csr_array, span: slice, sample: np.ndarray, seed: int)
             "value": entries.data[bad],
         }
     with np.errstate(over="ignore", invalid="ignore"):  # The magnitude will call for scaling.
-        survey = survey_rows(rows, span.start, seed)
+        survey = survey_sparse_rows(rows, span.start, seed)
     return survey | {
         "magnitude": np.array(magnitude),
         "block": rows[within(sample, span)][:, sample].toarray().T,

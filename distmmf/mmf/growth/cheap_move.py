@@ -7,7 +7,7 @@ import numpy as np
 from distmmf.jobs.job import Job
 from distmmf.kernels.apply.rotate import rotation_scratch
 from distmmf.kernels.apply.schedule import Schedule, depth_first
-from distmmf.kernels.replay import SketchRows, Work, load_row, replay_levels
+from distmmf.kernels.replay import ReplayScratch, SketchRows, load_row, replay_levels
 from distmmf.kernels.search.greedy import Levels, search_branch
 from distmmf.mmf.engine.estimates import fit_block, unrotated_branch_blocks
 from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS, SEARCHED, WIDTH, random_rows
@@ -61,7 +61,7 @@ def _replay(levels: Levels, schedule: Schedule, seed: int, y: np.ndarray, f: Fac
     slot_of, is_loaded = np.full(size, -1), np.zeros(size, bool)
     slot_of[schedule.arrivals[:, 1]] = schedule.arrivals[:, 2]
     pool = workspace((schedule.slot_count, 2 * WIDTH), y.dtype)
-    work = Work(
+    work = ReplayScratch(
         workspace((order, SEARCH_COLUMNS), np.float64),
         np.zeros((4, order + 1, order)),
         np.empty((1, order, order), y.dtype),

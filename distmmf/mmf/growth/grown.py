@@ -102,7 +102,7 @@ def _grow_sketch(old: Sketch, strip: Source, matrix: Source | None, job: Job) ->
     fits = SKETCH_COPIES * size * width * dtype.itemsize <= memory
     if fits and runner.in_process:
         # After an interruption, this is sooner done again than it would be written to scratch.
-        sketch = extended(old, strip, job, np.empty((size, width), dtype))
+        sketch = extended(old, strip, job, in_memory=True)
     else:
         sketch = extended(replace(old, values=old.values.prepare(job)), strip, job)
     if safe_exponent(np.sqrt(sketch.survey.squares.max() / size) / HEADROOM, dtype) > 0:

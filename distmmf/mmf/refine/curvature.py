@@ -11,7 +11,7 @@ import numpy as np
 
 from distmmf.kernels.apply.pairs import add_level_products
 from distmmf.linalg.operands import TILE_WIDTH
-from distmmf.mmf.refine.residual import Basis
+from distmmf.mmf.refine.residual import ScaledLevels
 from distmmf.mmf.refine.turns import above_diagonal, levels_last, skew, times
 
 DAMPING = 2e-3
@@ -19,7 +19,7 @@ DAMPING = 2e-3
 
 
 def inverse_curvature(
-    levels: Basis, diagonal: np.ndarray, core: np.ndarray, tiles: int
+    levels: ScaledLevels, diagonal: np.ndarray, core: np.ndarray, tiles: int
 ) -> Callable[[np.ndarray], np.ndarray]:
     """The map from gradients to Newton steps, each level on its own, both as (levels, angles) arrays.
 
@@ -57,7 +57,7 @@ def _paired(s: np.ndarray, t: np.ndarray) -> np.ndarray:
 
 
 def _moments(
-    levels: Basis,
+    levels: ScaledLevels,
     diagonal: np.ndarray,
     core: np.ndarray,
     weights: np.ndarray,

@@ -9,7 +9,7 @@ import numpy as np
 
 from distmmf.linalg.streaming import Pass, pass_in_memory
 from distmmf.mmf.refine.curvature import inverse_curvature
-from distmmf.mmf.refine.residual import Basis, kept_part, missed_by_row, unit_scale
+from distmmf.mmf.refine.residual import ScaledLevels, kept_part, missed_by_row, unit_scale
 from distmmf.mmf.refine.turns import above_diagonal, turned
 
 State = dict[str, np.ndarray]
@@ -28,12 +28,12 @@ LEAST_GAIN = 1e-7
 """Once steps promise less than this share of the squared error, the descent has ended."""
 
 
-def working_dtype(relative_error: float) -> type:
+def descent_dtype(relative_error: float) -> type:
     """The fastest dtype that resolves changes in this error."""
     return np.float32 if relative_error >= LEAST_SINGLE_PRECISION_ERROR else np.float64
 
 
-def exact_objective(levels: Basis, over_matrix: Pass) -> Objective:
+def exact_objective(levels: ScaledLevels, over_matrix: Pass) -> Objective:
     """The true squared error, from two passes over the matrix."""
 
     upper = (slice(None), *above_diagonal(levels.tuples.shape[1]))
@@ -86,7 +86,7 @@ class Descent:
         return state
 
     def _newton(self, state: State, tiles: int) -> Callable[[np.ndarray], np.ndarray]:
-        levels = Basis(self._tuples, state["rotations"], self._size, 1.0)
+        levels = ScaledLevels(self._tuples, state["rotations"], self._size, 1.0)
         root = np.sqrt(state["unit"][0])
         return inverse_curvature(levels, state["diagonal"] / root, state["core"] / root, tiles)
 
@@ -138,6 +138,8 @@ def refit_rotations(
     if not len(tuples) or not steps:
         return rotations
     scale = unit_scale(max(matrix.max(), -matrix.min()))
-    levels = Basis(np.array(tuples), rotations.astype(working_dtype(relative_error)), len(matrix), scale)
+    levels = ScaledLevels(
+        np.array(tuples), rotations.astype(descent_dtype(relative_error)), len(matrix), scale
+    )
     descent = Descent(levels.tuples, len(matrix), exact_objective(levels, pass_in_memory(matrix)))
     return descent.advance(descent.start(rotations), steps)["rotations"]

@@ -46,7 +46,7 @@ def pass_under(f: Factorization, source: Source, job: Job, block_size: int) -> P
 
 
 @dataclass(frozen=True)
-class Basis:
+class ScaledLevels:
     """Tuples and their rotations, in whose dtype the work is done, on `scale` times a matrix of `size` rows."""
 
     tuples: np.ndarray
@@ -83,13 +83,13 @@ class _Tile:
         self.halves(slice(None))[1][self.core_rows] = x - core @ z
 
 
-def _rotated_tiles(numbers: np.ndarray, columns: Any, levels: Basis) -> Iterator[_Tile]:
+def _rotated_tiles(numbers: np.ndarray, columns: Any, levels: ScaledLevels) -> Iterator[_Tile]:
     for tile in (_sparse_tiles if issparse(columns) else _dense_tiles)(numbers, columns, levels):
         rotate_rows(tile.pair, tile.tuples, tile.rotations)
         yield tile
 
 
-def _dense_tiles(numbers: np.ndarray, columns: np.ndarray, levels: Basis) -> Iterator[_Tile]:
+def _dense_tiles(numbers: np.ndarray, columns: np.ndarray, levels: ScaledLevels) -> Iterator[_Tile]:
     rows = np.arange(levels.size)
     room = workspace(levels.size * 2 * TILE_WIDTH, levels.rotations.dtype)
     for span in spans(columns.shape[1], TILE_WIDTH):
@@ -98,7 +98,7 @@ def _dense_tiles(numbers: np.ndarray, columns: np.ndarray, levels: Basis) -> Ite
         yield _Tile(pair, rows, slice(None), levels.tuples, levels.rotations, levels.core_indices)
 
 
-def _sparse_tiles(numbers: np.ndarray, columns: Any, levels: Basis) -> Iterator[_Tile]:
+def _sparse_tiles(numbers: np.ndarray, columns: Any, levels: ScaledLevels) -> Iterator[_Tile]:
     """Sparse columns meet few of the levels, so each tile is a small problem with its own row numbers."""
     links, first_levels = level_links(levels.tuples, levels.size, False)
     seen, reached = np.zeros(len(links), bool), np.empty(len(links), np.int64)
@@ -121,7 +121,7 @@ def _sparse_tiles(numbers: np.ndarray, columns: Any, levels: Basis) -> Iterator[
         yield _Tile(pair, rows, met, positions[tuples], levels.rotations[met], core_rows)
 
 
-def kept_part(numbers: np.ndarray, columns: Any, levels: Basis) -> Sums:
+def kept_part(numbers: np.ndarray, columns: Any, levels: ScaledLevels) -> Sums:
     """These columns' share of the diagonal of `QCQᵀ`, and of its core block."""
     diagonal, core = np.zeros(levels.size), np.zeros((len(levels.core_indices),) * 2)
     for tile in _rotated_tiles(numbers, columns, levels):
@@ -134,7 +134,7 @@ def kept_part(numbers: np.ndarray, columns: Any, levels: Basis) -> Sums:
 def missed_by_row(
     numbers: np.ndarray,
     columns: Any,
-    levels: Basis,
+    levels: ScaledLevels,
     diagonal: np.ndarray,
     core: np.ndarray,
     with_gradient: bool,
@@ -159,7 +159,7 @@ def missed_by_row(
 
 
 def missed_by_column(
-    numbers: np.ndarray, columns: Any, levels: Basis, diagonal: np.ndarray, core: np.ndarray
+    numbers: np.ndarray, columns: Any, levels: ScaledLevels, diagonal: np.ndarray, core: np.ndarray
 ) -> Sums:
     """The squared norms of these columns of `C − QᵀHQ`, with zero for all others."""
     squares, done = np.zeros(levels.size), 0

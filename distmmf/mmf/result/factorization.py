@@ -18,7 +18,7 @@ from distmmf.errors import DamagedStoreError, InputError
 from distmmf.kernels.apply.rotate import rotate_both_sides
 from distmmf.linalg.operands import as_rows
 from distmmf.mmf.result.operator import MultiresolutionOperator, frozen
-from distmmf.mmf.result.probes import Remainder, probe_vectors
+from distmmf.mmf.result.probes import MissedPart, probe_vectors
 from distmmf.runtime import format_bytes
 from distmmf.store import Contents, write_store
 from distmmf.store.lazy import LazyArray
@@ -164,12 +164,12 @@ class Factorization(MultiresolutionOperator):
         return float(np.sqrt(self.level_errors.sum()))
 
     @cached_property
-    def _remainder(self) -> Remainder:
+    def _remainder(self) -> MissedPart:
         probes = self.extras.get("probes")
         products = None if probes is None else probes - self @ probe_vectors(self.shape[0])
         if products is not None and "missed_probes" in self.extras:
             products = np.c_[products, self.extras["missed_probes"] * np.float64(self.norm)]
-        return Remainder(self.relative_error * self.norm, products)
+        return MissedPart(self.relative_error * self.norm, products)
 
     def solve(self, b: Any, shift: float = 0.0, check: bool = True) -> Any:
         """Solve the *approximate* system `(QᵀHQ + shift I) x = b`, exactly.

@@ -24,7 +24,7 @@ def probe_vectors(size: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Remainder:
+class MissedPart:
     """What is known of `R`. Without products, only the bounds that follow from its norm can be used."""
 
     norm: float
