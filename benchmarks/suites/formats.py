@@ -137,7 +137,8 @@ def _local_chunks(folder: Path, size: int) -> Iterator[Row]:
 
 def _marker_search(folder: Path, size: int) -> Row:
     factorize = partial(distmmf.factorize, write_kernel(folder / "kernel", size))
-    searched, plain = (timed(partial(factorize, missing=missing), repeats=4)[0] for missing in (None, ()))
+    turns = [[timed(partial(factorize, missing=missing))[0] for missing in (None, ())] for _ in range(4)]
+    searched, plain = np.min(turns, axis=0)
     return Row("factorize, with the search for gap markers", searched, "missing=()", plain)
 
 

@@ -93,13 +93,13 @@ def read_runs(file: File, starts: np.ndarray, dtype: np.dtype, out: np.ndarray) 
     steps = np.diff(starts)
     step = int(steps.max(initial=length))
     if step - length <= widest_gap:
-        is_regular = (steps == step).all()
-        for rows in spans(len(out), max(1, band_bytes // step)):
+        is_regular, height = (steps == step).all(), min(len(out), max(1, band_bytes // step))
+        band = workspace((height - 1) * step + length, np.uint8)
+        windows = sliding_window_view(band, length)
+        for rows in spans(len(out), height):
             offsets = starts[rows] - starts[rows.start]
-            band = workspace(int(offsets[-1]) + length, np.uint8)
-            file.read_into(int(starts[rows.start]), band)
-            windows = sliding_window_view(band, length)
-            out[rows] = (windows[::step] if is_regular else windows[offsets]).view(dtype)
+            file.read_into(int(starts[rows.start]), band[: offsets[-1] + length])
+            out[rows] = (windows[: offsets[-1] + 1 : step] if is_regular else windows[offsets]).view(dtype)
         return
     is_direct = out.dtype == dtype and out[0].flags.c_contiguous
     for rows in spans(len(out), max(1, band_bytes // length)):
