@@ -66,13 +66,13 @@ def run(_folder: Path, large: bool) -> Iterator[Row]:
     for name, graph, classes in _labelled_graphs(large):
         count = len(set(classes))
         seconds, tree = timed(partial(_hierarchy, graph, count), 2)
-        cutting, average = timed(partial(tree.clusters, count))
+        cutting, balanced = timed(partial(tree.clusters, count))
         peer_seconds, louvain = timed(partial(_louvain, graph))
         with warnings.catch_warnings(action="ignore"):
             spectral = SpectralClustering(count, affinity="precomputed", random_state=0).fit_predict(graph)
         found = {
-            "average": average,
-            "complete": tree.clusters(count, "complete"),
+            "balanced": balanced,
+            "average": tree.clusters(count, "average"),
             "ward": tree.clusters(count, "ward"),
             "Louvain": louvain,
             "spectral": spectral,

@@ -52,6 +52,15 @@ def test_isolated_nodes_are_clusters_of_their_own():
     assert adjusted_rand_score(np.maximum(np.arange(420), 19), found) == 1
 
 
+def test_a_small_detached_group_does_not_take_the_place_of_a_large_one():
+    graph = nx.Graph(nx.planted_partition_graph(2, 45, 0.5, 0.02, seed=0).edges)
+    nx.add_path(graph, [0, *range(90, 98)])
+    tree = distmmf.hierarchy(distmmf.factorize(distmmf.diffusion(graph), order=8))
+    for method, score in ("balanced", 1), ("average", 0):
+        found = tree.clusters(2, method).rename(int).loc[range(90)]
+        assert adjusted_rand_score(np.arange(90) // 45, found) == score
+
+
 def test_from_an_edge_list_to_clusters_and_a_picture(tmp_path, run_cli):
     edges, store, out, kinds = (tmp_path / name for name in ("g.edges", "f.zarr", "c.csv", "kinds.txt"))
     nx.write_edgelist(nx.barbell_graph(12, 0), edges, data=False)

@@ -49,8 +49,9 @@ def graph(store: str, out: str, overwrite: bool, as_json: bool) -> None:
 @click.option("--count", type=int, required=True, metavar="K", help="How many clusters to make.")
 @click.option(
     "--method",
-    type=click.Choice(["average", "complete", "ward"]),
-    default="average",
+    type=click.Choice(["balanced", "average", "ward"]),
+    default="balanced",
+    show_default=True,
     help="How groups are linked.",
 )
 @output_options

@@ -11,9 +11,11 @@ from distmmf.mmf.result.factorization import Factorization
 Joins = list[tuple[int, int]]
 """Pairs of rows that lead two groups. The first goes on to lead their union."""
 
-METHODS = ("average", "complete", "ward")
+METHODS = ("balanced", "average", "ward")
 _GROUPS = 1024
 _COLUMNS_AT_ONCE = 32
+# With this in place of zero, the smallest of unrelated clusters are joined first.
+_LEAST_LIKENESS = 1e-9
 
 
 def complete_forest(f: Factorization, parents: np.ndarray, method: str) -> np.ndarray:
@@ -23,6 +25,21 @@ def complete_forest(f: Factorization, parents: np.ndarray, method: str) -> np.nd
     """
     if method not in METHODS:
         raise InputError(f"The method is {' or '.join(map(repr, METHODS))}, not {method!r}.")
+    groups, fine, leaders = _fine_joins(f, parents)
+    compared, others = _largest(f, groups)
+    pairs, heights = _link_groups(f, _members(groups, compared), method)
+    tops = [leaders[group] for group in compared.tolist()]
+    coarse = [(tops[first], tops[second]) for first, second in pairs]
+    root = coarse[-1][0] if coarse else tops[0]
+    lowest, highest = heights[[0, -1]] if coarse else (1.0, 1.0)
+    return _as_linkage(
+        [*fine, *coarse, *((root, leaders[group]) for group in others.tolist())],
+        np.r_[np.linspace(0, lowest, len(fine), endpoint=False), heights, [highest] * len(others)],
+    )
+
+
+def _fine_joins(f: Factorization, parents: np.ndarray) -> tuple[np.ndarray, Joins, dict[int, int]]:
+    """Each row's group, the joins that make those groups, and the row that leads each."""
     size = f.shape[0]
     children = f.tuples[: max(0, size - _GROUPS), 0]
     children = children[parents[children] >= 0]
@@ -30,21 +47,13 @@ def complete_forest(f: Factorization, parents: np.ndarray, method: str) -> np.nd
     groups = _roots(size, forest)
     if forest:
         groups = _nearest_groups(f, groups)
-    fine = [(parent, child) for parent, child in forest if groups[parent] == groups[child]]
+    joins = [(parent, child) for parent, child in forest if groups[parent] == groups[child]]
+    # Rows that have moved cut a group into pieces, which are joined last.
     leaders: dict[int, int] = {}
-    for piece in np.unique(_roots(size, fine)).tolist():
+    for piece in np.unique(_roots(size, joins)).tolist():
         if (leader := leaders.setdefault(groups[piece], piece)) != piece:
-            fine.append((leader, piece))
-    compared, others = _largest(f, groups)
-    coarse = _link_groups(f, _members(groups, compared), method)
-    joins, tops = list(fine), [leaders[group] for group in compared.tolist()]
-    for first, second in coarse[:, :2].astype(int).tolist():
-        joins.append((tops[first], tops[second]))
-        tops.append(tops[first])
-    joins += [(tops[-1], leaders[group]) for group in others.tolist()]
-    lowest, highest = coarse[[0, -1], 2] if len(coarse) else (1.0, 1.0)
-    heights = np.r_[np.linspace(0, lowest, len(fine), endpoint=False), coarse[:, 2], [highest] * len(others)]
-    return _as_linkage(joins, heights)
+            joins.append((leader, piece))
+    return groups, joins, leaders
 
 
 def cut(linkage: np.ndarray, count: int) -> np.ndarray:
@@ -112,14 +121,54 @@ def _nearest_groups(f: Factorization, groups: np.ndarray) -> np.ndarray:
     return nearest
 
 
-def _link_groups(f: Factorization, members: csr_array, method: str) -> np.ndarray:
-    """Link groups by the angle between their summed rows of the approximation."""
+def _link_groups(f: Factorization, members: csr_array, method: str) -> tuple[Joins, np.ndarray]:
+    """Joins of groups, by the angle between their summed rows of the approximation, and the joins' rising heights."""
+    if members.shape[0] < 2:
+        return [], np.empty(0)
+    products = np.hstack([members @ overlaps for _, overlaps in _overlaps(f, members)])
+    lengths = _lengths(products.diagonal())
+    cosines = np.clip((products + products.T) / np.outer(lengths, 2 * lengths), -1, 1)
+    np.fill_diagonal(cosines, 1)
+    if method == "balanced":
+        return _balanced_joins(np.maximum(np.arcsin(cosines), _LEAST_LIKENESS), members.sum(axis=1))
+    # These take a tenth of a second to import, and every job that orders rows by the hierarchy imports this file.
     from scipy.cluster.hierarchy import linkage
     from scipy.spatial.distance import squareform
 
-    if members.shape[0] < 2:
-        return np.empty((0, 4))
-    products = np.hstack([members @ overlaps for _, overlaps in _overlaps(f, members)])
-    lengths = _lengths(products.diagonal())
-    cosines = np.clip(products / lengths / lengths[:, None], -1, 1)
-    return linkage(squareform(np.sqrt(2 - 2 * cosines), checks=False), method)
+    lines = linkage(squareform(np.sqrt(2 - 2 * cosines)), method)
+    joins, leaders = [], list(range(len(cosines)))
+    for first, second in lines[:, :2].astype(int).tolist():
+        joins.append((leaders[first], leaders[second]))
+        leaders.append(leaders[first])
+    return joins, lines[:, 2]
+
+
+def _balanced_joins(likeness: np.ndarray, sizes: np.ndarray) -> tuple[Joins, np.ndarray]:
+    """Always join the two clusters whose likeness most exceeds what their total likenesses would give by chance.
+
+    A small cluster at the edge has a small total, so it joins its neighbours early instead of being left over.
+    A union is never nearer to a third than both its parts were, so any two that are each other's nearest can join.
+    """
+    each = likeness @ sizes
+    totals = each * sizes
+    excess = likeness * totals.sum() / np.outer(each, each)
+    np.fill_diagonal(excess, -np.inf)
+    joins: Joins = []
+    heights, formed_at = [], np.zeros(len(sizes))
+    # Each cluster in the chain is the nearest to the one before it.
+    chain: list[int] = []
+    while len(joins) < len(sizes) - 1:
+        chain = chain or [0]
+        last, nearest = chain[-1], int(excess[chain[-1]].argmax())
+        if len(chain) < 2 or excess[last, nearest] > excess[last, chain[-2]]:
+            chain.append(nearest)
+            continue
+        first, second = pair = sorted([chain.pop(), chain.pop()])
+        formed_at[first] = max(1 / (1 + excess[first, second]), *formed_at[pair])
+        joins.append((first, second))
+        heights.append(formed_at[first])
+        excess[first] = excess[:, first] = np.average(excess[pair], axis=0, weights=totals[pair])
+        excess[second] = excess[:, second] = -np.inf
+        totals[first] += totals[second]
+    order = np.argsort(heights, kind="stable")
+    return [joins[place] for place in order], np.array(heights)[order]

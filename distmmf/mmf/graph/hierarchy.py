@@ -38,20 +38,22 @@ class Hierarchy:
         """Each row's place in `order`."""
         return np.argsort(self.order)
 
-    def linkage(self, method: str = "average") -> np.ndarray:
+    def linkage(self, method: str = "balanced") -> np.ndarray:
         """The rows as one binary tree, in the (m − 1, 4) form of `scipy.cluster.hierarchy.linkage`.
 
         The forest joins the rows into 1,024 groups, at heights that only give the order of those joins. The groups
-        are then linked by the distance between their summed rows of the approximation, scaled to unit length.
+        are then linked by the angle between their summed rows of the approximation.
 
         Parameters
         ----------
-        method : {"average", "complete", "ward"}
-            How the groups are linked, as in SciPy. Ward's method prefers clusters of similar sizes.
+        method : {"balanced", "average", "ward"}
+            How the groups are linked. The default joins those that are most alike, for their likeness to all
+            others. The other two are SciPy's: the average gives each small, detached group a cluster of its own,
+            and Ward's method prefers clusters of similar sizes.
         """
         return complete_forest(self._factorization, self.parents, method)
 
-    def clusters(self, count: int, method: str = "average") -> Any:
+    def clusters(self, count: int, method: str = "balanced") -> Any:
         """Each row's cluster, when `linkage` is cut into `count`. They are numbered from 0, the largest first.
 
         To cluster a graph, factorize its `distmmf.diffusion`. The result is a Series if the rows have labels.
