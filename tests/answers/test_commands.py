@@ -121,3 +121,14 @@ def test_a_large_command_resumes_from_beside_its_output(large, interrupt, run, m
     assert run(*words)["passes"] == 2
     assert_close(np.load("y.npy"), np.load("x.npy"))
     assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["b.npy", "matrix.npy", "x.npy", "y.npy"]
+
+
+def test_a_large_determinant_resumes_from_the_current_folder(large, interrupt, run, monkeypatch, tmp_path):
+    monkeypatch.setattr(answering, "SMALL_INPUT_BYTES", 0)
+    np.save("matrix.npy", spatial_kernel(300))
+    words = ["logdet", "matrix.npy", "--standard-error", "3"]
+    unbroken = run(*words)
+    interrupt(lambda: cli.main(words, standalone_mode=False), unbroken["passes"])
+    resumed = run(*words)
+    assert (resumed["value"], resumed["passes"]) == (pytest.approx(unbroken["value"]), 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["matrix.npy"]

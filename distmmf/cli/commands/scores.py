@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from distmmf.cli.answering import answering
 from distmmf.cli.options import (
     ClusterOptions,
     cluster_options,
@@ -14,7 +15,7 @@ from distmmf.cli.options import (
     symmetrize_options,
 )
 from distmmf.cli.result_files import TABLE_ENDINGS, check_result_file, write_result_table
-from distmmf.cli.session import cluster, report
+from distmmf.cli.session import report
 from distmmf.cli.source_options import source_options
 
 if TYPE_CHECKING:
@@ -80,10 +81,10 @@ def scores(
     if out is not None:
         check_result_file(out, TABLE_ENDINGS, overwrite)
 
-    with cluster(options, source.nbytes) as job_options:
-        table = pd.DataFrame(scoring.scores(store, source, symmetrize=symmetrize, **job_options))
+    with answering(options, source, out, {"symmetrize": symmetrize}, reads_entries=True) as arguments:
+        table = pd.DataFrame(scoring.scores(store, source, **arguments))
         if leverage is not None:
-            found = scoring.leverage_scores(source, leverage, symmetrize=symmetrize, **job_options)
+            found = scoring.leverage_scores(source, leverage, **arguments)
             table["leverage"] = found.to_numpy()
     if out is not None:
         write_result_table(out, table)
