@@ -11,7 +11,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 
 import distmmf
 from distmmf import InputError
-from distmmf.sources import open_panels
+from distmmf.sources.protocol import spans
 from tests.sources.reading import in_job, whole
 
 RNG = np.random.default_rng(0)
@@ -21,14 +21,14 @@ def computed(source, **options):
     """The matrix as the engine gets it."""
 
     def body(job):
-        panels = open_panels(source.prepare(job), job, 2**26)
-        return np.hstack(job.runner.map("read", read_panel, range(len(panels.bounds)), panels))
+        prepared = source.prepare(job)
+        return np.hstack(job.runner.map("read", read_columns, spans(source.shape[1], 256), prepared))
 
     return in_job(body, **options)
 
 
-def read_panel(index, panels):
-    return panels.read(index)
+def read_columns(columns, source):
+    return source.read(slice(None), columns)
 
 
 @pytest.mark.parametrize("shape", [(30, 600), (5000, 20), (700, 700), (2, 1)])
@@ -197,6 +197,19 @@ def test_diffusion_is_a_power_of_the_lazy_walk(wrap):
     source = distmmf.diffusion(wrap(weights), 5)
     np.testing.assert_allclose(computed(source), expected, atol=1e-14)
     np.testing.assert_allclose(source.read(slice(3, 60), slice(20, 30)), expected[3:60, 20:30], atol=1e-14)
+    x = RNG.standard_normal((70, 3))
+    np.testing.assert_allclose(distmmf.multiply(source, x), expected @ x, atol=1e-14)
+
+
+def test_answers_about_a_diffusion_need_only_its_products(monkeypatch):
+    graph = nx.to_scipy_sparse_array(nx.gnm_random_graph(2100, 9000, seed=0))
+    source, b = distmmf.diffusion(graph, 4), np.ones(2100)
+    monkeypatch.setattr(type(source), "read", None)
+    walk = sp.eye_array(2100) - scipy_laplacian(graph, True) / 2
+    values, vectors = distmmf.eigenpairs(source, 2)
+    np.testing.assert_allclose(walk @ vectors, vectors * values**0.25, atol=1e-5)
+    x = distmmf.solve(source, b, 0.5).x
+    np.testing.assert_allclose(walk @ (walk @ (walk @ (walk @ x))) + x / 2, b, rtol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["rbf", "matern", "cosine", "linear"])

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from distmmf.sources.staging import BLOCK_BYTES
 from distmmf.sources.symmetry import Symmetrize
 from distmmf.sources.views import View
 
-_NODES_AT_ONCE = 32
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_NODES_AT_ONCE = 16
 
 
 @remembered
@@ -48,31 +51,59 @@ class Diffusion(View):
     is_symmetric = True
 
     def __init__(self, normalized_laplacian: Source, steps: int) -> None:
+        from scipy.sparse.linalg import LinearOperator
+
         super().__init__(normalized_laplacian, steps)
         self.name = self.name.replace("normalized Laplacian of", f"{steps}-step diffusion on", 1)
         self._steps, self.chunks = steps, self._chunks_over(normalized_laplacian)
+        if normalized_laplacian.is_sparse:
+            # A product then costs only as much as one row.
+            self.operator = LinearOperator(self.shape, self._spread, matmat=self._spread, dtype=np.float64)
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
         # The matrix is symmetric, so the diffusion starts from the block's shorter side.
         starts, ends, target = (rows, columns, out) if len(out) <= out.shape[1] else (columns, rows, out.T)
-        size, step = self.shape[0], self._step()
+        size = self.shape[0]
         width = _NODES_AT_ONCE if self.base.is_sparse else max(1, BLOCK_BYTES // (8 * size))
         for nodes in spans(len(target), width):
-            spread = np.eye(size, nodes.stop - nodes.start, -starts.start - nodes.start)
-            for _ in range(self._steps):
-                spread = step(spread)
-            target[nodes] = spread[ends].T
+            units = np.eye(size, nodes.stop - nodes.start, -starts.start - nodes.start)
+            target[nodes] = self._spread(units)[ends].T
         return out
 
-    def _step(self) -> Callable[[np.ndarray], np.ndarray]:
-        size, everything = self.shape[0], slice(None)
-        if self.base.is_sparse:
-            from scipy.sparse import eye_array
+    def __getstate__(self) -> dict[str, Any]:
+        # Only the driver takes products, and a worker can make the walk from the base.
+        return {
+            name: value for name, value in super().__getstate__().items() if name not in ("operator", "_walk")
+        }
 
-            return (eye_array(size, format="csr") - self.base.read_sparse(everything) / 2).dot
-        bands = spans(size, max(self.base.chunks[0], BLOCK_BYTES // (8 * size)))
-        return lambda x: x - np.concatenate([self.base.read(band, everything) @ x for band in bands]) / 2
+    @cached_property
+    def _walk(self) -> tuple[csr_array, np.ndarray, np.ndarray]:
+        """`I − L/2` in an order that keeps neighbours together in cache, that order, and each node's place in it."""
+        from scipy.sparse import eye_array
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        walk = eye_array(self.shape[0], format="csr") - self.base.read_sparse(slice(None)) / 2
+        order = reverse_cuthill_mckee(walk, symmetric_mode=True)
+        return walk[order][:, order], order, np.argsort(order)
+
+    def _spread(self, x: np.ndarray) -> np.ndarray:
+        """The product with a vector, or with the columns of `x`."""
+        size = len(x)
+        if not self.base.is_sparse:
+            bands = spans(size, max(self.base.chunks[0], BLOCK_BYTES // (8 * size)))
+            for _ in range(self._steps):
+                x = x - np.concatenate([self.base.read(band, slice(None)) @ x for band in bands]) / 2
+            return x
+        from distmmf.kernels.sparse_products import multiply_columns
+
+        walk, order, places = self._walk
+        x = np.ascontiguousarray(x.reshape(size, -1).take(order, axis=0), np.float64)
+        spare = np.empty_like(x)
+        for _ in range(self._steps):
+            multiply_columns(walk.indptr, walk.indices, walk.data, x, spare, 0, size)
+            x, spare = spare, x
+        return x.take(places, axis=0)
 
     def _chunks_over(self, base: Source) -> tuple[int, int]:
         return 1, self.shape[1]

@@ -28,12 +28,8 @@ class Gram(View):
     def __init__(self, factor: Source, dtype: np.dtype, name: str) -> None:
         super().__init__(factor, dtype)
         self.name, self.shape, self.dtype = name, (factor.shape[0], factor.shape[0]), dtype
-        self.chunks, self.column_labels, self.layout, self.stored_dtype = (
-            (1, 1),
-            factor.row_labels,
-            None,
-            None,
-        )
+        self.chunks, self.column_labels = (1, 1), factor.row_labels
+        self.layout = self.stored_dtype = None
 
     def factor(self) -> Source:
         return self.base
@@ -46,9 +42,9 @@ class Gram(View):
             return self.replace(base=factor)
         step = samples_at_once(factor, size)
         groups = spans(depth, step * max(1, size // 256))
-        matrix = sum_over(job, "Summing products", _summed_products, groups, factor, step)
-        summed = ArraySource(matrix.astype(self.dtype, copy=False), self.name)
-        return summed.replace(row_labels=self.row_labels, column_labels=self.row_labels).prepare(job)
+        return in_place_of(
+            self, sum_over(job, "Summing products", _summed_products, groups, factor, step), job
+        )
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         return self.against(self.base, *self._block(rows, columns, out))
@@ -70,6 +66,12 @@ class Gram(View):
 
     def _room(self, rows: slice, samples: slice) -> np.ndarray:
         return workspace((rows.stop - rows.start, samples.stop - samples.start), self.dtype)
+
+
+def in_place_of(derived: Source, entries: np.ndarray, job: Job) -> Source:
+    """A symmetric derived matrix whose entries have all been computed, prepared."""
+    held = ArraySource(entries.astype(derived.dtype, copy=False), derived.name)
+    return held.replace(row_labels=derived.row_labels, column_labels=derived.row_labels).prepare(job)
 
 
 def samples_at_once(factor: Source, height: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.sources.absent import check_absent_chunks
 from distmmf.sources.derived.gram import Gram
-from distmmf.sources.derived.measured import Measured, column_blocks, row_strips, sum_over
+from distmmf.sources.derived.measured import Measured, column_blocks, row_blocks, sum_over
 from distmmf.sources.derived.point_kernels import RadialKernel
 from distmmf.sources.opening import open_square
 from distmmf.sources.options import ReadOptions
@@ -114,7 +114,7 @@ class DenseLaplacian(Measured):
         return out
 
     def _measure(self, job: Job | None) -> tuple[np.ndarray, np.ndarray]:
-        degrees = sum_over(job, "Summing degrees", _degrees, row_strips(self.base), self.base)
+        degrees = sum_over(job, "Summing degrees", _degrees, row_blocks(self.base), self.base)
         return _diagonal_and_scale(np.concatenate(degrees), self._normalized)
 
 

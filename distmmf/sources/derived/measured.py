@@ -55,7 +55,7 @@ def sum_over(job: Job | None, label: str, function: Any, items: list[Any], *shar
     return job.runner.reduce(label, function, items, operator.add, *shared)
 
 
-def row_strips(table: Source) -> list[slice]:
+def row_blocks(table: Source) -> list[slice]:
     return spans(table.shape[0], block_shape(table.shape, table.chunks, 8)[0])
 
 
@@ -65,7 +65,7 @@ def column_blocks(table: Source) -> list[slice]:
 
 def measure_columns(table: Source, job: Job | None, gap_remedy: str | None) -> Moments:
     """A table's moments. Infinity is refused, and so is a gap unless `gap_remedy` is None."""
-    return sum_over(job, "Measuring columns", _strip_moments, row_strips(table), table, gap_remedy)
+    return sum_over(job, "Measuring columns", _strip_moments, row_blocks(table), table, gap_remedy)
 
 
 def _strip_moments(rows: slice, table: Source, gap_remedy: str | None) -> Moments:

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distmmf.errors import InputError
-from distmmf.sources.arrays import ArraySource
-from distmmf.sources.derived.gram import MOST_ROWS_SUMMED_AT_ONCE, samples_at_once
-from distmmf.sources.derived.measured import sum_over
+from distmmf.sources.derived.gram import MOST_ROWS_SUMMED_AT_ONCE, in_place_of, samples_at_once
+from distmmf.sources.derived.measured import Measured, sum_over
 from distmmf.sources.protocol import Source, describe_index, spans
 from distmmf.sources.views import View
 
@@ -23,10 +22,12 @@ _ROUNDING = 1e-13
 class Pairwise(View):
     """The matrix of centred `features` × samples, whose gaps are NaN. `ddof=None` gives correlations."""
 
+    base: Measured
+    """What it has measured is each feature's mean and scale."""
     is_symmetric = True
 
     def __init__(
-        self, features: Source, ddof: int | None, allows_undefined: bool, dtype: np.dtype, name: str
+        self, features: Measured, ddof: int | None, allows_undefined: bool, dtype: np.dtype, name: str
     ) -> None:
         super().__init__(features, ddof, allows_undefined, dtype)
         self.name, self.shape, self.dtype = name, (features.shape[0], features.shape[0]), dtype
@@ -41,8 +42,7 @@ class Pairwise(View):
             return self.replace(base=features)
         everything, groups = slice(0, size), spans(depth, samples_at_once(features, size))
         sums = sum_over(job, "Summing products", _sums, groups, features, everything, everything)
-        summed = ArraySource(self._entries(sums, 0, 0).astype(self.dtype), self.name)
-        return summed.replace(row_labels=self.row_labels, column_labels=self.row_labels).prepare(job)
+        return in_place_of(self, self.replace(base=features)._entries(sums, 0, 0), job)
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
@@ -78,7 +78,8 @@ class Pairwise(View):
         return np.divide(xy - x * y / divisor, scale, out=np.zeros_like(xy), where=~is_undefined)
 
     def _is_constant(self, top: int, left: int, shape: tuple[int, ...]) -> np.ndarray:
-        is_flat = self.base.measured[1] == 0  # type: ignore[attr-defined]
+        _, scales = self.base.measured
+        is_flat = scales == 0
         return is_flat[top : top + shape[0], None] | is_flat[left : left + shape[1]]
 
 

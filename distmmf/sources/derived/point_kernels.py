@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from distmmf.errors import InputError
 from distmmf.runtime import workspace
 from distmmf.sources.derived.gram import Gram
-from distmmf.sources.derived.measured import Measured, column_blocks, measure_columns, row_strips, sum_over
+from distmmf.sources.derived.measured import Measured, column_blocks, measure_columns, row_blocks, sum_over
 from distmmf.sources.objects import is_instance
 from distmmf.sources.opening import open_table
 from distmmf.sources.protocol import Source, describe_index, digest, spans
@@ -139,7 +139,7 @@ class Vectors(Measured):
         if not self._unit:
             return np.ones(self.shape[0])
         lengths = np.concatenate(
-            sum_over(job, "Measuring points", _lengths, row_strips(self.base), self.base)
+            sum_over(job, "Measuring points", _lengths, row_blocks(self.base), self.base)
         )
         if not lengths.all():
             row = describe_index(self.row_labels, int(lengths.argmin()))
@@ -199,7 +199,7 @@ class RadialKernel(Measured):
         count = min(size, _MEDIAN_POINTS, max(2, 2**23 // coordinates))
         chosen = np.sort(np.random.default_rng(0).choice(size, count, replace=False))
         sample = np.concatenate(
-            sum_over(job, "Sampling points", _chosen_rows, row_strips(self.base), self.base, chosen)
+            sum_over(job, "Sampling points", _chosen_rows, row_blocks(self.base), self.base, chosen)
         )
         distances = pdist(sample)
         median = float(np.median(distances[distances > 0])) if distances.any() else 1.0
