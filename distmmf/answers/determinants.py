@@ -18,7 +18,7 @@ from scipy.linalg import eigh_tridiagonal, eigvalsh_tridiagonal
 
 from distmmf.answers.ladder import Ladder, not_definite
 from distmmf.answers.matrix import Matrix, require_count
-from distmmf.answers.preconditioning import DEFAULT_CORE_SIZE, DEFAULT_ORDER, Preconditioner
+from distmmf.answers.preconditioning import MMF_CORE_SIZE, MMF_ORDER, Preconditioner
 from distmmf.answers.racing import is_too_slow, run_steps
 from distmmf.errors import InputError, NotAccurateEnoughError
 from distmmf.jobs.job import Job
@@ -135,7 +135,7 @@ def logdet(
         )
     if opened.is_laplacian and shift <= 0:
         raise not_definite(opened.name, shift, "a Laplacian has an eigenvalue of zero")
-    options = Options(DEFAULT_ORDER, DEFAULT_CORE_SIZE, seed=seed)
+    options = Options(MMF_ORDER, MMF_CORE_SIZE, seed=seed)
 
     def body(prepared: Source, job: Job) -> LogDeterminant:
         matrix = Matrix.checked(prepared, job, symmetrize, seed)

@@ -45,12 +45,14 @@ _SHORTEST_TRIAL = 4
 _STEPS_WITH_AN_APPROXIMATION = 20
 # A remainder's diagonal is a difference, so below this share of the whole it is only rounding.
 _LEAST_REMAINDER = 1e-9
+# A matrix counts as local if a low-rank part lowers its neighbours' log-determinant by less than this for each row.
+_LOCAL_GAIN = 0.03
 
 # Costs for each row, in the units of `Multiplier.cost`.
 _STEP_COST = 3
 _NEIGHBOURS_COST = 15_000
 _MMF_COST = 100_000
-_COUPLINGS_COST = 1_000_000
+_COUPLINGS_COST = 2_000_000
 
 
 class Attempt(Protocol):
@@ -95,8 +97,8 @@ class Ladder:
     ) -> None:
         self._matrix, self._shift, self._options = matrix, shift, options
         self._is_kept, self._needs_definite = is_kept, needs_definite
-        self._sizes = self._remainder_sizes = matrix.row_sizes(shift)
-        self._spikes: Spikes | None = None
+        self._sizes = matrix.row_sizes(shift)
+        self._is_local = True
         self._most_bytes = min(LARGEST_FACTOR_BYTES, matrix.memory)
 
     def climb(self, begin: Callable[[list[Whitening]], A], vectors: int, repeats: float = 1) -> A:
@@ -120,8 +122,8 @@ class Ladder:
                 if built[-1].is_exact:
                     candidates, attempt = built, None
                     break
-                # All have about the matrix's own trace after whitening, so the least determinant is the closest.
-                candidates = sorted([*candidates, *built], key=lambda each: each.logdet)
+                # But for a constant, this is the Kullback-Leibler divergence from the matrix.
+                candidates = sorted([*candidates, *built], key=lambda each: each.logdet + each.surplus)
                 attempt = None
         attempt = attempt or begin(candidates)
         attempt.finish(np.inf)
@@ -149,7 +151,7 @@ class Ladder:
         if width := matrix.thin_width:
             yield Rung(size * width * (2 * FLOP_COST * width + 5), self._woodbury)
         elif isinstance(compressed := matrix.source.operator, Compressed) and not matrix.is_small:
-            yield from self._compressed_rungs(CompressedParts(compressed, self._shift))
+            yield from self._compressed_rungs(CompressedParts(compressed, self._shift, np.ones(size)))
         elif matrix.source.is_sparse:
             yield from self._sparse_rungs()
         else:
@@ -159,7 +161,7 @@ class Ladder:
         matrix, size = self._matrix, self._matrix.size
         reading, rungs = matrix.multiply.reading_cost(), []
         if size > self._options.least_core(size):
-            rungs.append(Rung(2 * reading + _NEIGHBOURS_COST * size, self._neighbours))
+            rungs.append(Rung(2 * reading + _NEIGHBOURS_COST * size, lambda: [self._neighbours_alone]))
             if width := self._sketch_width:
                 arithmetic = FLOP_COST * width * (10 * size * self._rank + 30 * width**2)
                 rungs.append(Rung(2 * reading + arithmetic, self._low_rank))
@@ -168,12 +170,10 @@ class Ladder:
             cheaper = sum(rung.cost + _STEPS_WITH_AN_APPROXIMATION * step_cost < cost for rung in rungs)
             rungs.insert(cheaper, Rung(cost, partial(self._exactly, self._dense_cholesky)))
         yield from rungs
-        # Even with couplings about five steps remain, and each is dearer.
-        yield Rung(
-            4 * (reading + FLOP_COST * size**2 * self._rank) + _COUPLINGS_COST * size, least_patience=5
-        )
+        # About five steps remain even with couplings. Unless the matrix is local, they help only where all else fails.
+        yield Rung(4 * reading + _COUPLINGS_COST * size, least_patience=5 if self._is_local else 100)
         with suppress(TooLargeError):
-            parts = CompressedParts.of(matrix, self._shift, self._remainder_sizes, self._spikes)
+            parts = CompressedParts.of(matrix, self._shift, self._sizes)
             yield from self._compressed_rungs(parts)
 
     def _compressed_rungs(self, parts: CompressedParts) -> Iterator[Rung]:
@@ -245,8 +245,9 @@ class Ladder:
             count //= 2
         return Neighbourhoods.of(matrix.multiply.readable, matrix.job, self._sizes**-0.5, count, matrix.seed)
 
-    def _neighbours(self) -> list[Whitening]:
-        return [self._neighbourhoods.inverse(self._matrix.job, self._shift)]
+    @cached_property
+    def _neighbours_alone(self) -> Whitening:
+        return self._neighbourhoods.inverse(self._matrix.job, self._shift)
 
     @cached_property
     def _rank(self) -> int:
@@ -272,18 +273,20 @@ class Ladder:
             return []
         magnitudes = np.abs(found.values)
         floor = 0.99 * magnitudes[-1] if len(magnitudes) == self._rank else 0
-        self._spikes = spikes = Spikes.above(floor, found)
+        spikes = Spikes.above(floor, found)
         left = np.abs(self._matrix.diagonal + self._shift - spikes.diagonal())
-        self._remainder_sizes = np.maximum(left, _LEAST_REMAINDER * self._sizes)
         neighbours = self._neighbourhoods.inverse(job, self._shift, spikes)
         built: list[Whitening] = [WithLowRank(neighbours, spikes.factor, "low rank and neighbours")]
+        self._is_local = self._neighbours_alone.logdet - built[0].logdet < _LOCAL_GAIN * size
         # Nyström's preconditioner stands on the shift alone. If the remainder is far larger, its level may do better.
+        level = np.maximum(left, _LEAST_REMAINDER * self._sizes).mean()
         if self._shift > _LEAST_REMAINDER * self._sizes.mean():
             to_full_height = np.sqrt(magnitudes / (magnitudes - floor))
             built.append(
                 WithLowRank(Diagonal.level(self._shift, size), spikes.factor, "low rank", to_full_height)
             )
-        if (level := self._remainder_sizes.mean()) > 10 * self._shift:
+            built[-1].surplus = size * (level / self._shift - 1)
+        if level > 10 * self._shift:
             built.append(WithLowRank(Diagonal.level(level, size), spikes.factor, "low rank"))
         return built
 

@@ -1,4 +1,4 @@
-"""MMFs as whitenings: a plain one of a sparse matrix, and one with couplings of a dense matrix's remainder."""
+"""MMFs as whitenings: a plain one of a sparse matrix, and the compression of a dense one."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from distmmf.answers.matrix import Matrix
 from distmmf.compression.compress import compress_within
 from distmmf.compression.result import Compressed
 from distmmf.linalg.cholesky import Elimination
-from distmmf.linalg.low_rank import Spikes
 from distmmf.linalg.whitening import Diagonal, Whitening, WithLowRank
 from distmmf.mmf.engine.options import Options
 from distmmf.mmf.factorize import factorize_source
@@ -19,7 +18,6 @@ from distmmf.mmf.result.factorization import Factorization
 from distmmf.sources import Source
 from distmmf.sources.protocol import shared_indices
 from distmmf.sources.sparse import in_memory
-from distmmf.sources.staging import read_reused
 from distmmf.sources.views import View
 
 # This buys a few hundred couplings a row. With a third of it, the steps were hardly fewer than with neighbours.
@@ -79,34 +77,25 @@ class _InBasis(Whitening):
 
 
 class CompressedParts:
-    """The whitenings that a compression of `S (C − removed) S` gives for `C + shift I`.
+    """The whitenings that a compression gives: a low-rank part, plus an MMF of the remainder.
 
-    A shift is for a compression of `C` itself, with no `scale` S and nothing `removed`.
+    The matrix to be whitened is `S⁻¹ (compressed + shift I) S⁻¹`, for a `scale` S.
     """
 
-    def __init__(
-        self,
-        compressed: Compressed,
-        shift: float = 0.0,
-        scale: np.ndarray | None = None,
-        removed: Spikes | None = None,
-    ) -> None:
-        self._compressed, self._shift = compressed, shift
-        self._scale = np.ones(compressed.shape[0]) if scale is None else scale
+    def __init__(self, compressed: Compressed, shift: float, scale: np.ndarray) -> None:
+        self._compressed, self._shift, self._scale = compressed, shift, scale
+        self._factor = compressed.vectors * np.sqrt(np.abs(compressed.values)) / scale[:, None]
         self.couplings = compressed.couplings
-        own = compressed.vectors * np.sqrt(np.abs(compressed.values)) / self._scale[:, None]
-        self._factor = own if removed is None else np.hstack([own, removed.factor])
 
     @classmethod
-    def of(cls, matrix: Matrix, shift: float, sizes: np.ndarray, removed: Spikes | None) -> CompressedParts:
-        """Compress a dense `C + shift I`, less what is `removed`. `sizes` are the magnitudes of that diagonal."""
+    def of(cls, matrix: Matrix, shift: float, sizes: np.ndarray) -> CompressedParts:
+        """Compress a dense `C + shift I`. `sizes` are the magnitudes of its diagonal."""
         scale = sizes**-0.5
-        remainder = _Remainder(matrix.multiply.readable, scale, shift, removed)
-        affordable = max(matrix.memory // _MEMORY_PER_BYTE, _BYTES_PER_ROW // 10 * matrix.size)
-        compressed = compress_within(
-            matrix.job, remainder, min(_BYTES_PER_ROW * matrix.size, affordable), matrix.seed
+        per_row = np.clip(
+            matrix.memory // (_MEMORY_PER_BYTE * matrix.size), _BYTES_PER_ROW // 10, _BYTES_PER_ROW
         )
-        return cls(compressed, 0.0, scale, removed)
+        scaled = _Scaled(matrix.multiply.readable, scale, shift)
+        return cls(compress_within(matrix.job, scaled, int(per_row) * matrix.size, matrix.seed), 0.0, scale)
 
     def plain(self) -> list[Whitening]:
         """Of `H`, only the magnitudes of the diagonal are used, so this exists whatever the matrix is."""
@@ -125,24 +114,19 @@ class CompressedParts:
         return WithLowRank(found, self._factor, f"low rank and {method}") if self._factor.size else found
 
 
-class _Remainder(View):
-    """`S (C + shift I − removed) S` for a dense source."""
+class _Scaled(View):
+    """`S (C + shift I) S` for a dense source."""
 
-    def __init__(self, base: Source, scale: np.ndarray, shift: float, removed: Spikes | None) -> None:
-        super().__init__(base, scale, shift, *(removed or ()))
-        self._scale, self._shift, self.is_symmetric = scale, shift, True
-        self.row_labels = self.column_labels = self.stored_dtype = None
-        # The remainder is a small difference, so in float32 its rounding would look like an asymmetry.
-        self._removed, self.dtype = removed, base.dtype if removed is None else np.dtype(np.float64)
+    def __init__(self, base: Source, scale: np.ndarray, shift: float) -> None:
+        super().__init__(base, scale, shift)
+        self._scale, self._shift, self.is_symmetric = scale.astype(self.dtype), shift, True
+        self.row_labels = self.column_labels = None
 
     def read(self, rows: slice, columns: slice, out: np.ndarray | None = None) -> np.ndarray:
         rows, columns, out = self._block(rows, columns, out)
-        out[...] = read_reused(self.base, rows, columns)
-        if self._removed:
-            factor, signs = self._removed
-            out -= factor[rows] @ (factor[columns] * signs).T
+        self.base.read(rows, columns, out)
         diagonal = shared_indices(rows, columns)
         out[diagonal - rows.start, diagonal - columns.start] += self._shift
-        out *= self._scale[rows, None].astype(self.dtype)
-        out *= self._scale[columns].astype(self.dtype)
+        out *= self._scale[rows, None]
+        out *= self._scale[columns]
         return out

@@ -22,8 +22,8 @@ from distmmf.store.folder import Location
 if TYPE_CHECKING:
     from distributed import Client
 
-DEFAULT_ORDER = 8
-DEFAULT_CORE_SIZE = 256
+MMF_ORDER = 8
+MMF_CORE_SIZE = 256
 _EXPECTED_SOLVES = 100
 _TRIAL_RESIDUAL = 1e-8
 _LONGEST_TRIAL, _LONGEST_SPARSE_TRIAL = 200, 2000
@@ -58,10 +58,10 @@ class Preconditioner(SymmetricOperator):
 
 def preconditioner(
     source: Any,
-    order: int = DEFAULT_ORDER,
+    order: int = MMF_ORDER,
     *,
     shift: float = 0.0,
-    core_size: int = DEFAULT_CORE_SIZE,
+    core_size: int = MMF_CORE_SIZE,
     refine: int = 0,
     seed: int = 0,
     symmetrize: Symmetrize = False,

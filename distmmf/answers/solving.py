@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from distmmf.answers.ladder import Ladder
 from distmmf.answers.matrix import Matrix, require_count, require_tolerance
-from distmmf.answers.preconditioning import DEFAULT_CORE_SIZE, DEFAULT_ORDER
+from distmmf.answers.preconditioning import MMF_CORE_SIZE, MMF_ORDER
 from distmmf.answers.racing import Inverse, Race
 from distmmf.errors import InputError, NotAccurateEnoughError
 from distmmf.jobs.job import Job
@@ -68,8 +68,8 @@ def solve(
     rtol: float = 1e-8,
     max_steps: int = 5000,
     preconditioner: LinearOperator | None = None,
-    order: int = DEFAULT_ORDER,
-    core_size: int = DEFAULT_CORE_SIZE,
+    order: int = MMF_ORDER,
+    core_size: int = MMF_CORE_SIZE,
     refine: int = 0,
     seed: int = 0,
     symmetrize: Symmetrize = False,

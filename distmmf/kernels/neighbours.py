@@ -25,7 +25,7 @@ def _replace_weakest(strengths: np.ndarray, columns: np.ndarray, strength: float
 
 
 @kernel
-def keep_strongest(
+def keep_earlier_neighbours(
     tile: np.ndarray,
     top: int,
     left: int,

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 
 from distmmf.jobs.job import Job
 from distmmf.jobs.records import Arrays
-from distmmf.kernels.neighbours import gather_entries, keep_strongest, regress_on_neighbours
+from distmmf.kernels.neighbours import gather_entries, keep_earlier_neighbours, regress_on_neighbours
 from distmmf.linalg.low_rank import Spikes
 from distmmf.linalg.products import row_strips, tiles_of
 from distmmf.linalg.whitening import SparseInverse
@@ -92,7 +92,7 @@ def _choose(strip: Strip, weights: np.ndarray, turns: np.ndarray, count: int) ->
     # In sorted data the strongest entries lie near the diagonal. Starting there keeps the others out of the heaps.
     start = top - top % strip.source.chunks[1]
     for part, tile in chain(tiles_of(strip, start), tiles_of(strip, 0, start)):
-        keep_strongest(tile, top, part.start, weights, turns, strengths, columns)
+        keep_earlier_neighbours(tile, top, part.start, weights, turns, strengths, columns)
     return {"chosen": np.hstack([np.take_along_axis(columns, strengths.argsort(axis=1), axis=1), own])}
 
 

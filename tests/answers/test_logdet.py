@@ -29,6 +29,7 @@ def test_a_smaller_error_takes_more_probes(large):
     matrix = smooth_kernel(300)
     loose, tight = (distmmf.logdet(matrix, 0.01, standard_error=error) for error in (3, 0.3))
     assert tight.probes > loose.probes
+    assert tight.method == "low rank and neighbours"
     assert abs(float(tight) - truth(matrix, 0.01)) < 4 * tight.standard_error <= 1.2
     with pytest.raises(NotAccurateEnoughError, match=r"is -\d+.* with a standard error of"):
         distmmf.logdet(matrix, 0.01, standard_error=1e-9)
