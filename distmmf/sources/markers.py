@@ -94,8 +94,7 @@ def _search_matrix(matrix: Source, block: Any, top: int, left: int) -> None:
     """An entry is suspect if it is a code, has eight times the size of the rest, and is too large for its diagonal."""
     values, offset = block if isinstance(block, np.ndarray) else block.data, matrix.shape[1] - matrix.shape[0]
     for edge in _outermost(values):
-        kind = _likeness(edge[None], int(np.sign(edge)))[0] if 99 <= abs(edge) < np.inf else _UNLIKE
-        if kind < (_LIKELY if edge < 999 else _POSSIBLE):
+        if -9 < edge < 99 or (kind := _likeness(edge[None], 1 if edge > 0 else -1)[0]) < _POSSIBLE:
             continue
         rows, columns = (block == edge).nonzero()
         rest = np.abs(values[values != edge]).max(initial=0)

@@ -141,6 +141,18 @@ def test_values_like_the_rest_outside_a_range_are_refused_by_every_way(tmp_path,
             np.testing.assert_array_equal(whole(open_table(data, missing="invalid")), by_cf)
 
 
+def test_a_tail_of_packed_values_is_refused_but_not_their_flags(tmp_path):
+    def saved(tail):
+        with h5py.File(path := tmp_path / "a.h5", "w") as file:
+            file["v"] = np.r_[np.arange(990) % 251, tail].astype("i2").reshape(-1, 4)
+            file["v"].attrs.update(scale_factor=F4(0.004), add_offset=F4(3), valid_range=np.int16([0, 250]))
+        return path
+
+    assert np.isnan(whole(open_table(saved([251, 252, 253, 254, 254] * 2)))).sum() == 10
+    with pytest.raises(InputError, match="outside its valid range"):
+        open_table(saved(np.arange(251, 261)))
+
+
 def test_wide_integers_keep_their_digits_and_plain_hdf5_has_no_default_fill(tmp_path):
     path = write_variable(tmp_path / "a.nc", "i4", 2**30 + np.arange(4), {"scale_factor": F4(0.5)})
     assert np.diff(whole(open_table(path)).ravel()).tolist() == [0.5] * 3

@@ -127,7 +127,7 @@ def test_a_marker_far_down_a_large_table_stops_the_fit(tmp_path, monkeypatch):
     assert np.argwhere(gaps).tolist() == [[391, 4]]
 
 
-@pytest.mark.parametrize("marker", [-999, -99.99, 9999, 1e20, -9.96921e36])
+@pytest.mark.parametrize("marker", [-99.99, -9, 99, 1e20])
 def test_a_marker_in_a_matrix_is_found_wherever_it_is_stored(tmp_path, monkeypatch, marker):
     matrix = np.corrcoef(RETURNS[:30]).astype("f4")
     matrix[27, 3:6] = matrix[3:6, 27] = marker

@@ -75,6 +75,12 @@ class Packing:
         """An attribute's numbers in the stored type. Under `_Unsigned`, files write 255 either so or as -1."""
         return values.astype(np.int64).astype(self.stored) if "_Unsigned" in self.attrs else values
 
+    def is_whole(self, values: np.ndarray) -> np.ndarray:
+        """Which unpacked values stand for a whole stored number, within the rounding of single precision."""
+        scale, offset = self.attrs.get("scale_factor", 1), self.attrs.get("add_offset", 0)
+        nearest = ((values.astype(float) - offset) / scale).round() * scale + offset
+        return np.abs(values - nearest) <= (3e-7 * (np.abs(values) + abs(offset)) if self.attrs else 0)
+
     def markers(self, attrs: Attrs) -> tuple[float, ...]:
         """The stored values that these attributes declare to be gaps."""
         markers = np.r_[
@@ -96,8 +102,7 @@ class ValidRange:
     name: str
     is_vouched_for: bool
     """Whether the user has said that all values outside are gaps."""
-    has_fractions: bool
-    """Whether the values were stored as floats. Among integers, a flag may well lie next to the range."""
+    packing: Packing
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Which values are gaps."""
@@ -116,18 +121,18 @@ class ValidRange:
         return is_outside
 
     def _like_measurements(self, outside: np.ndarray, inside: np.ndarray) -> np.ndarray:
-        """Values that are too common and varied for flags, or fractions that carry on where the valid ones end."""
+        """Those that are common and varied, or that carry on where the valid ones end, and are no few whole numbers."""
         distinct, is_common = (
             np.unique(outside),
             len(outside) > _MOST_INVALID_SHARE * (len(outside) + len(inside)),
         )
         if is_common and len(distinct) > np.clip(len(outside) // 2, _FEW_FLAGS, _MOST_FLAGS):
             return distinct
-        if not (self.has_fractions and len(inside)):
-            return distinct[:0]
+        if not len(inside):
+            return inside
         least, greatest = inside.min(), inside.max()
-        is_near = np.abs(distinct - (least + greatest) / 2) < greatest - least
-        return distinct[is_near & (distinct != distinct.round())]
+        near = distinct[np.abs(distinct - (least + greatest) / 2) < greatest - least]
+        return near if len(near) > _FEW_FLAGS else near[~self.packing.is_whole(near)]
 
 
 def text(value: Any) -> str:
@@ -200,7 +205,7 @@ def _valid_range(attrs: Attrs, packing: Packing, name: str, options: ReadOptions
     if not low < high:
         return None
     logger.info("Values of %s outside %g to %g are gaps; --missing none keeps them", name, low, high)
-    return ValidRange(low - margin, high + margin, name, is_vouched_for, packing.stored.kind == "f")
+    return ValidRange(low - margin, high + margin, name, is_vouched_for, packing)
 
 
 def _is_in_stored_units(ends: np.ndarray, packing: Packing) -> bool:
