@@ -119,6 +119,7 @@ CONTACTS = "".join(f"{20 * (n + 50)} {n % 8} {(3 * n + 1) % 8}\n" for n in range
         ("run,u,v,weight\n8,1,2,5\n9,2,3,7\n", "--nodes", {"nodes": ("u", "v")}),
         ("time,u,v,n\n8,1,2,5\n9,2,3,7\n", "--nodes", {"nodes": (1, 2), "variable": "n"}),
         ("gene1,gene2,p,n\na,b,.1,5\nb,c,.2,7\n", "--variable", {"variable": "n"}),
+        ("1 2 5 0 0 0 0 0 0 0 4 6\n2 3 7 0 0 0 0 0 0 0 6 4\n", "--nodes", {"variable": "2"}),
         ("1 2 5 1600000000\n2 3 7 1600000900\n", "--variable", {"variable": "2"}),
         ("userId,movieId,n\n1,2,5\n2,3,7\n", "--no-bipartite", {"bipartite": False}),
     ],

@@ -94,7 +94,7 @@ class EdgeList:
         if named := end_columns(self._titles, candidates):
             return named
         stems = {column: _SIDE_MARK.sub("", self._titles[column].lower()) for column in candidates[:64]}
-        twins = [pair for pair in combinations(stems, 2) if stems[pair[0]] == stems[pair[1]] != ""]
+        twins = [(a, b) for a, b in combinations(stems, 2) if stems[a] == stems[b] and stems[a][:1].isalpha()]
         if len(twins) == 1:
             return list(twins[0])
         # Further columns of unknown meaning are harmless only where they follow the weights.

@@ -53,7 +53,7 @@ class TypedColumns(ABC):
             return options.wants_edges
         is_named, width = bool(end_columns(self.names, range(3))), len(self.names)
         if self.height != width or not is_named:
-            return is_named or (role == "graph" and self.height > width > 1)
+            return is_named or (role == "graph" and width in (2, 3) and self.height > width)
         # A square of real numbers, or one with the same labels on both sides, is a matrix whatever they are.
         return {*self.kinds} != {"f"} and np.asarray(self.labels(None)).tolist() != self.names
 

@@ -36,9 +36,13 @@ def is_edge_list(text: DelimitedText, role: Role) -> bool:
         return False
     if any(_GRAPH_WORD.search(" ".join(row.cells)) for row in text.comments):
         return len(rows) != width or not _is_symmetric(rows, width)
-    if role == "matrix":
-        return width <= 3 and _links_nodes(rows, width)
-    return role == "graph" and not (len(rows) <= width + 1 and _is_symmetric(rows, width))
+    if width > 3 or role == "any":
+        return False
+    return (
+        _links_nodes(rows, width)
+        if role == "matrix"
+        else not (len(rows) <= width + 1 and _is_symmetric(rows, width))
+    )
 
 
 def read_edges(texts: Iterable[DelimitedText], name: str, options: ReadOptions) -> Source:
@@ -52,11 +56,10 @@ def read_edges(texts: Iterable[DelimitedText], name: str, options: ReadOptions) 
     ids = pa.chunked_array([batch.labels[side] for side in (0, 1) for batch in batches])
     weights = np.concatenate([batch.values[:, 0] for batch in batches]) if parser.values else None
     graph = edges.graph(ids, weights, "\n".join(" ".join(row.cells) for row in text.comments))
-    # Many formats begin with the numbers of nodes and edges. Read as an edge, that line may add two nodes.
+    # Many formats begin with the numbers of nodes and edges. Read as an edge, that line has one of the highest nodes.
     line, cells = text.head[0]
-    may_count = (
-        cells[-1] == str(len(ids) // 2 - 1) and cells[0].isdecimal() and int(cells[0]) >= graph.shape[0] - 2
-    )
+    highest = map(str, np.asarray(graph.row_labels)[-2 if parser.width == 2 else -1 :])
+    may_count = cells[-1] == str(len(ids) // 2 - 1) and cells[0].isdecimal() and cells[0] in highest
     if may_count and options.header is None and line == parser.first_line:
         raise text.undecided_header(text.head[0])
     return graph
