@@ -6,16 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from distmmf.errors import InputError
+from distmmf.jobs.job import Job
 from distmmf.sources.protocol import Source, digest, working_dtype
 from distmmf.sources.staging import SENT_BYTES, Block, ScratchCopy, block_shape, copy_to_scratch
-
-if TYPE_CHECKING:
-    from distmmf.jobs.job import Job
 
 IN_MEMORY_BYTES = 2**26
 """Input up to this size is simply loaded."""

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from distmmf.jobs.job import Job
 from distmmf.runtime import workspace
 from distmmf.sources.arrays import IN_MEMORY_BYTES, ArraySource, table_shape
 from distmmf.sources.protocol import Marks, Source, digest, spans, working_dtype
 from distmmf.sources.staging import BLOCK_BYTES, copy_to_scratch
 from distmmf.sources.views import ColumnsTaken, Transposed
-
-if TYPE_CHECKING:
-    from distmmf.jobs.job import Job
 
 Box = tuple[slice, ...]
 

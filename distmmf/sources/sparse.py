@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distmmf.errors import InputError
+from distmmf.jobs.job import Job
+from distmmf.jobs.scratch import Scratch
 from distmmf.jobs.shuffle import receive_parts, send_parts
 from distmmf.sources.arrays import table_shape
 from distmmf.sources.protocol import Source, clip, digest, spans, working_dtype
@@ -16,9 +18,6 @@ from distmmf.sources.views import BlockCheck, Watched
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-    from distmmf.jobs.job import Job
-    from distmmf.jobs.scratch import Scratch
 
 _PIECE_ENTRIES = 2**17
 _PIECES_IN_A_STRIP = 16

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from distmmf.jobs.job import Job
 from distmmf.sources.protocol import Marks, Source, clip, digest, spans
 from distmmf.sources.staging import BLOCK_BYTES, PANEL_WIDTH, read_reused
-
-if TYPE_CHECKING:
-    from distmmf.jobs.job import Job
 
 BlockCheck = Callable[[Source, Any, int, int], None]
 """Takes a source, a dense or sparse block of it, and the block's first row and column. It may raise an error."""

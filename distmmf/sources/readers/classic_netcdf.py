@@ -1,6 +1,7 @@
 """Classic NetCDF, in its versions 1, 2 and 5: a short header, and then plain big-endian arrays.
 
-The header is parsed here because the libraries tell no offsets, and so would fetch a remote file whole for each block.
+The header is parsed here because netCDF4 tells no offsets. It reads the lost end of a truncated file as zeros, and it
+would need a remote file whole.
 """
 
 from __future__ import annotations

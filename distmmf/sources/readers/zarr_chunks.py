@@ -43,7 +43,7 @@ class Decoder:
     """Turns the stored bytes of one chunk into an array."""
 
     def __init__(self, shape: Cell, dtype: np.dtype, steps: Steps, metadata: Any = None) -> None:
-        """Zarr needs `metadata` if the steps do more than compress and checksum: that of an array of one chunk."""
+        """Zarr needs `metadata` if a step is uncommon: that of an array of one chunk."""
         from numcodecs import get_codec
 
         self._is_fortran = steps[0] == _fortran_order(len(shape))

@@ -30,7 +30,10 @@ _COMPLETE = {"distmmf_all_chunks_written": 1}
 
 @dataclass(frozen=True)
 class ChunkWriter:
-    """Writes one array of a draft; the array without a name is the store itself."""
+    """Writes one array of a draft; the array without a name is the store itself.
+
+    Zarr writes the metadata. Its own encoding of the chunks copies them, which slows a conversion.
+    """
 
     folder: Folder
     variable: Variable
