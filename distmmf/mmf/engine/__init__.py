@@ -1,1 +1,1 @@
-"""The engine: survey, route, search and compress, stage after stage, until the trunk is left."""
+"""The engine: survey, route, search and retire, stage after stage, until the trunk is left."""

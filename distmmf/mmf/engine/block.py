@@ -8,8 +8,8 @@ from math import ceil, sqrt
 import numpy as np
 
 from distmmf.jobs.job import Job
-from distmmf.kernels.search.greedy import Levels, renumbered
-from distmmf.mmf.engine.search import MIDDLE, NARROW, SPARSE, WIDE, SearchRule, search_in_one_piece
+from distmmf.kernels.search.greedy import renumbered
+from distmmf.mmf.engine.search import MIDDLE, NARROW, SPARSE, WIDE, SearchRule
 
 CORE_SHARE = 1 / 8
 LEAST_TRIAL_SIZE = 200
@@ -39,8 +39,8 @@ def factorize_block(block: np.ndarray, rows: np.ndarray, size: int, job: Job, or
     rules = [rule, plain.with_siblings(WIDE)] if has_trial else [rule]
     count = len(block) - ceil(CORE_SHARE * len(block))
     with job.runner.on_driver():
-        trials = job.step("block", "Factorizing the random block", search_in_one_piece, rules, block, count)
-    levels, wide_levels = Levels(**trials[0]), Levels(**trials[-1])
+        trials = job.runner.map("Factorizing the random block", SearchRule.in_one_piece, rules, block, count)
+    levels, wide_levels = trials[0], trials[-1]
     error, wide_error = sqrt(levels.errors.sum()), sqrt(wide_levels.errors.sum())
     if wide_error < WIDE_MARGIN * error:
         rule, levels = rules[-1], wide_levels

@@ -10,6 +10,7 @@ import numpy as np
 
 from distmmf.errors import TooLargeError
 from distmmf.jobs.job import Job
+from distmmf.jobs.scratch import Scratch
 from distmmf.kernels.search.greedy import Levels, renumbered
 from distmmf.mmf.engine.active import Active, Retirement, Stage, heirs
 from distmmf.mmf.engine.estimates import shared_out, with_held_out_error
@@ -61,6 +62,8 @@ class _Insertion:
         """The input's number of each active row."""
         self.levels = Levels.allocate(0, rule.order)
         self.folder, self.stage_count = job.new_folder("search"), 0
+        self.small_job = Job(job.runner, Scratch())
+        """For stages that the driver finishes sooner than it could tell a cluster, or a checkpoint, about them."""
         self.last_output: str | None = None
         self.largest_core = largest_core(job.runner.memory)
         self.slots = job.runner.slots
@@ -131,18 +134,17 @@ class _Insertion:
             levels = levels.select(slice(max(count, least)))
 
     def _run_stage(self, least_size: int, budget: float) -> bool:
-        """Route, search and compress. Return whether that retired enough rows to be worth another stage."""
+        """Route, search and retire. Return whether that retired enough rows to be worth another stage."""
         size, self.stage_count = len(self.rows), self.stage_count + 1
         wanted = size - max(least_size, ceil(self.active.surviving_share * size))
-        # So few rows are finished sooner on the driver than a cluster could be told about them.
         is_small = size <= HELD_SIZE or isinstance(self.active, HeldMatrix)
-        with self.job.runner.on_driver() if is_small else nullcontext():
-            with self.job.runner.timed(f"Stage {self.stage_count} ({size:,} rows): route"):
+        job = self.small_job if is_small else self.job
+        with job.runner.on_driver() if is_small else nullcontext():
+            with job.runner.timed(f"Stage {self.stage_count} ({size:,} rows): route"):
                 rows, edges = route(self.active.survey, self.active.branch_size)
             routing = Routing(rows, edges, self.active.group_size(len(edges) - 1, self.slots))
-            count = self._search_and_retire(
-                Stage(self.job, self.folder, self.stage_count, routing, self.options.seed), wanted, budget
-            )
+            stage = Stage(job, self.folder, self.stage_count, routing, self.options.seed)
+            count = self._search_and_retire(stage, wanted, budget)
         return budget == inf or count >= WORTHWHILE_SHARE * size
 
     def _search_and_retire(self, stage: Stage, wanted: int, budget: float) -> int:
@@ -162,13 +164,11 @@ class _Insertion:
                 errors = levels.errors + shared_out(outside, np.maximum(estimates - levels.errors, 0))
                 self._advance(active, retirement, levels._replace(errors=errors))
                 break
-            self.job.scratch.discard(stage.attempt_folder)
+            stage.job.scratch.discard(stage.attempt_folder)
             count = count * 2 // 3
-        if isinstance(before, HeldMatrix):
-            return count
-        self.job.scratch.discard(stage.name("branches"))
+        stage.job.scratch.discard(stage.name("branches"))
         if count and self.last_output is not None:
-            self.job.scratch.discard(self.last_output)
+            stage.job.scratch.discard(self.last_output)
         if count:
             # A sparse matrix that has turned dense is read again: to be measured, or when the job resumes.
             self.last_output = stage.attempt_folder if type(self.active) is type(before) else None

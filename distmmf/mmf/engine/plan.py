@@ -182,14 +182,17 @@ def _sketched_work(source: Source, options: Options, memory: int) -> _Work:
     is_copied = panels.rechunk and not source.reads_part_of_a_chunk
     panel_task = panels.width * size * item + panels.read_bytes + measure.held_bytes(size, options.order)
 
-    # A task writes a file and its checkpoint. Each of a stage's groups reads from every dealer twice.
+    # A task writes a file and its checkpoint. A group reads from every dealer: once to search, and once to rotate.
     files, receivers = ceil(size / strips.length), 1 + ceil(measured / measure.ACROSS_WIDTH)
     requests = 2 * files + len(panels.bounds) * (2 + REQUESTS_PER_READ * receivers) + receivers
-    for rows in sizes[:-1]:
+    for rows in (rows for rows in sizes[:-1] if rows > HELD_SIZE):
         branches = ceil(rows / (sketched.USUAL_FILL * sketched.branch_size(rows)))
-        dealers, groups = len(dealer_runs(rows)), ceil(branches / sketched.group_size(branches))
-        requests += REQUESTS_PER_READ * (files + dealers + 2 * dealers * groups) + 2 * dealers + 3 * groups
+        dealers = len(dealer_runs(rows, ceil(rows / files)))
+        groups = ceil(branches / sketched.group_size(branches))
+        requests += REQUESTS_PER_READ * (files + 2 * dealers * groups) + 2 * dealers + 3 * groups
         files = groups
+    if any(rows <= HELD_SIZE for rows in sizes[:-1]):  # The driver fetches the rows of the last stages.
+        requests += REQUESTS_PER_READ * files
     return _Work(
         sizes[:-1] + _halving(measured, trunk),
         passes=2 + is_copied,

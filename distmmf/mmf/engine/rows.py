@@ -11,6 +11,7 @@ import numpy as np
 from distmmf.jobs.job import Arrays, Job
 from distmmf.jobs.scratch import Scratch
 from distmmf.jobs.shuffle import read_each, receive_parts, send_parts
+from distmmf.kernels.blocks import transpose_block
 from distmmf.kernels.memory import aligned_empty
 from distmmf.mmf.engine.active import Stage
 from distmmf.mmf.engine.route import Routing
@@ -18,7 +19,6 @@ from distmmf.runtime import workspace
 from distmmf.sources import Source
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.protocol import digest, spans
-from distmmf.sources.views import transpose_into
 
 MOST_DEALERS = 32
 """Every group reads from every dealer's file, so their number is bounded however large the matrix is."""
@@ -158,5 +158,5 @@ def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def transposed_copy(array: np.ndarray) -> np.ndarray:
     """`array.T`, contiguous in a workspace."""
     result = workspace(array.T.shape, array.dtype)
-    transpose_into(array, result)
+    transpose_block(array, result, 0)
     return result

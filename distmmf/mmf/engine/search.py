@@ -39,11 +39,6 @@ class SearchRule:
         return search_branch(matrix, matrix @ matrix.T, count, self.order, self.standing, self.siblings)[0]
 
 
-def search_in_one_piece(rule: SearchRule, matrix: np.ndarray, count: int) -> Arrays:
-    """`SearchRule.in_one_piece` as the task of a step."""
-    return rule.in_one_piece(matrix, count)._asdict()
-
-
 @dataclass(frozen=True)
 class Found:
     """All the levels that the branches offer, branch after branch."""

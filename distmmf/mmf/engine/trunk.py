@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from functools import partial
 from math import ldexp, sqrt
 
 import numpy as np
 
-from distmmf.jobs.job import Arrays, Job
+from distmmf.jobs.job import Job
 from distmmf.kernels.apply.rotate import rotate_both_sides
 from distmmf.kernels.search.greedy import Levels
-from distmmf.mmf.engine.search import MIDDLE, SPARSE, WIDE, SearchRule, search_in_one_piece
+from distmmf.mmf.engine.search import MIDDLE, SPARSE, WIDE, SearchRule
 from distmmf.mmf.refine.descent import refit_rotations
 from distmmf.mmf.result.factorization import Factorization, Trunk
 
@@ -31,13 +30,9 @@ def factorize_trunk(
         for siblings in (SPARSE if rule.siblings == SPARSE else MIDDLE, WIDE)
     }
     rules = [rule.with_siblings(siblings) for siblings in sorted(widths)]
-    trials = job.step("last", "Searching the trunk", search_in_one_piece, rules, matrix, count)
-    best = min(
-        (Levels(**trial) for trial in trials),
-        key=lambda levels: (-_affordable(levels, budget), levels.errors.sum()),
-    )
-    found = job.checkpoint("refit", partial(_refit_within, matrix, best, budget, refit_steps))
-    return Levels(*(found[field] for field in Levels._fields)), found["core"]
+    trials = job.runner.map("Searching the trunk", SearchRule.in_one_piece, rules, matrix, count)
+    best = min(trials, key=lambda levels: (-_affordable(levels, budget), levels.errors.sum()))
+    return _refit_within(matrix, best, budget, refit_steps)
 
 
 def assemble(
@@ -61,7 +56,7 @@ def _affordable(levels: Levels, budget: float) -> int:
     return int(np.searchsorted(np.cumsum(levels.errors), budget, "right"))
 
 
-def _refit_within(matrix: np.ndarray, levels: Levels, budget: float, steps: int) -> Arrays:
+def _refit_within(matrix: np.ndarray, levels: Levels, budget: float, steps: int) -> tuple[Levels, np.ndarray]:
     """Refitting frees some of the budget, so more levels are tried, on the guess that they gain as much."""
     count = _affordable(levels, budget)
     refitted, core = refit(matrix, levels.select(slice(count)), steps)
@@ -72,7 +67,7 @@ def _refit_within(matrix: np.ndarray, levels: Levels, budget: float, steps: int)
             if longer[0].errors.sum() <= budget:
                 refitted, core = longer
                 break
-    return refitted._asdict() | {"core": core}
+    return refitted, core
 
 
 def refit(matrix: np.ndarray, levels: Levels, steps: int) -> tuple[Levels, np.ndarray]:
