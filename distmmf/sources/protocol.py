@@ -139,6 +139,11 @@ class Source(ABC):
 
         return csr_array(self.read(rows, slice(0, self.shape[1])), dtype=np.float64)
 
+    def read_runs(self, starts: np.ndarray, out: np.ndarray) -> None:
+        """Fill each row of `out` from a source of one column, beginning at its own row. The starts ascend."""
+        for start, run in zip(starts.tolist(), out, strict=True):
+            self.read(slice(start, start + len(run)), slice(0, 1), run[:, None])
+
     def factor(self) -> Source | None:
         """`Z` such that this matrix is `Z Zᵀ`, where it is known to have one."""
         return None

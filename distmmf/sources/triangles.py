@@ -9,9 +9,7 @@ import numpy as np
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
 from distmmf.sources.arrays import ArraySource
-from distmmf.sources.boxes import BoxSource
 from distmmf.sources.protocol import Source, shared_indices
-from distmmf.sources.readers.raw import RawArray
 from distmmf.sources.spill import SpilledSource, collect_rows, load_if_small
 from distmmf.sources.staging import copy_to_scratch
 from distmmf.sources.streams import Streamed
@@ -60,18 +58,11 @@ class _Unpacked(View):
             origins = wanted * size - wanted * (wanted + 1) // 2 - (wanted + 1) * lacking
         if len(wanted) and left < right:
             box = out[wanted[0] - rows.start :, left - columns.start :][: len(wanted), : right - left]
-            self._read_runs(origins + left, box)
+            self.base.read_runs(origins + left, box)
         if lacking:
             diagonal = shared_indices(rows, columns)
             out[diagonal - rows.start, diagonal - columns.start] = 0
         return out
-
-    def _read_runs(self, starts: np.ndarray, out: np.ndarray) -> None:
-        if isinstance(self.base, BoxSource) and isinstance(self.base.reader, RawArray):
-            self.base.reader.fill_runs(starts, out)
-            return
-        for start, run in zip(starts.tolist(), out, strict=True):
-            self.base.read(slice(start, start + len(run)), slice(0, 1), run[:, None])
 
     def prepare(self, job: Job) -> Source:
         if isinstance(self.base, ArraySource | SpilledSource):

@@ -15,7 +15,7 @@ from distmmf.sources.protocol import Source, working_dtype
 from distmmf.sources.readers.claims import check_claim, read_exactly, require_room
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.nodes import choose_variable
-from distmmf.sources.readers.raw import RawArray
+from distmmf.sources.readers.raw import RawArray, RawColumn
 from distmmf.sources.sparse import SparseSource
 from distmmf.sources.spill import collect_rows
 from distmmf.sources.views import Transposed
@@ -29,6 +29,8 @@ def read_npy(file: InputFile, role: Role, options: ReadOptions) -> Source:
         _require_table(shape, dtype, file.name)
         if file.decompressor:
             return _stream_npy(stream, shape, is_fortran, dtype, file.name)
+        if shape[1:] == (1,):
+            return RawColumn(file, stream.tell(), shape[0], dtype)
         reader = RawArray(file, file.name, stream.tell(), shape[::-1] if is_fortran else shape, dtype)
         return column_major(reader) if is_fortran else BoxSource(reader)
 

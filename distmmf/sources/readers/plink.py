@@ -16,7 +16,7 @@ from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, digest, spans
 from distmmf.sources.readers.claims import require_uncompressed
 from distmmf.sources.readers.input_file import InputFile
-from distmmf.sources.readers.raw import RawArray
+from distmmf.sources.readers.raw import RawArray, RawColumn
 from distmmf.sources.triangles import from_triangle
 from distmmf.sources.views import Mirrored
 
@@ -58,7 +58,7 @@ def _relationships(file: InputFile, count: int) -> Source:
     size = file.place.mark().size
     for dtype in map(np.dtype, ("<f4", "<f8")):
         if size == count * (count + 1) // 2 * dtype.itemsize:
-            entries = BoxSource(RawArray(file, file.name, 0, (size // dtype.itemsize, 1), dtype))
+            entries = RawColumn(file, 0, size // dtype.itemsize, dtype)
             return from_triangle(entries, count, is_lower=True, has_diagonal=True)
         if size == count**2 * dtype.itemsize:
             square = BoxSource(RawArray(file, file.name, 0, (count, count), dtype))

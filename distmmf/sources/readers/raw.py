@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from distmmf.runtime import workspace
-from distmmf.sources.boxes import Box, BoxReader
+from distmmf.sources.boxes import Box, BoxReader, BoxSource
 from distmmf.sources.protocol import digest, spans
 from distmmf.sources.readers.claims import check_claim
 from distmmf.sources.readers.failures import reading
@@ -43,13 +43,20 @@ class RawArray(BoxReader):
         with reading(self.name), self._file.place.open() as file:
             read_box(file, self._offset, self.shape, self.dtype, box, out, self._row_bytes)
 
-    def fill_runs(self, starts: np.ndarray, out: np.ndarray) -> None:
-        """Fill each row of `out` from its entry of the flattened array on. The starts ascend."""
-        with reading(self.name), self._file.place.open() as file:
-            read_runs(file, self._offset + starts * self.dtype.itemsize, self.dtype, out)
-
     def fingerprint(self) -> str:
         return digest(file_fingerprint(self._file), self._offset, self.shape)
+
+
+class RawColumn(BoxSource):
+    """A flat array in a file, as one column, of which many runs are read at once."""
+
+    def __init__(self, file: InputFile, offset: int, count: int, dtype: np.dtype) -> None:
+        super().__init__(RawArray(file, file.name, offset, (count, 1), dtype))
+        self._file, self._offset = file, offset
+
+    def read_runs(self, starts: np.ndarray, out: np.ndarray) -> None:
+        with reading(self.name), self._file.place.open() as file:
+            read_runs(file, self._offset + starts * self.reader.dtype.itemsize, self.reader.dtype, out)
 
 
 def file_fingerprint(file: InputFile) -> str:
