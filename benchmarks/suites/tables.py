@@ -31,6 +31,8 @@ def run(folder: Path, large: bool) -> Iterator[Row]:
     ours = _first_read("distmmf.open_table(sys.argv[1]).read(slice(None), slice(None))", parquet)
     theirs = _first_read("pandas.read_parquet(sys.argv[1]).to_numpy()", parquet)
     yield Row(f"a first read of {_described(parquet)}", ours, "pandas", theirs)
+    yield _read_whole(parquet, lambda: pd.read_parquet(parquet).to_numpy(), repeats=7)
+    yield _read_whole(csv, lambda: pd.read_csv(csv, index_col=0), repeats=2)
     yield _fit(_described(parquet), parquet, "pandas", lambda: pd.read_parquet(parquet))
     yield _fit(_described(csv), csv, "pandas", lambda: pd.read_csv(csv, index_col=0), repeats=1)
 
@@ -58,6 +60,15 @@ def _described(path: Path) -> str:
 def _first_read(statement: str, path: Path) -> float:
     command = [sys.executable, "-c", _FIRST_READ.format(statement), str(path)]
     return min(float(run_command(command)[2]) for _ in range(3))
+
+
+def _read_whole(path: Path, peer: Callable[[], object], repeats: int) -> Row:
+    def ours() -> object:
+        return distmmf.open_table(path).read(slice(None), slice(None))
+
+    # Results are dropped at once, or the next repeat would time the system's fresh pages.
+    seconds = [timed(lambda read=read: read() is None, repeats)[0] for read in (ours, peer)]
+    return Row(f"repeated reads of {_described(path)}", seconds[0], "pandas", seconds[1])
 
 
 def _fit(case: str, data: object, peer: str, read: Callable[[], object], repeats: int = 3) -> Row:

@@ -101,6 +101,13 @@ def test_a_bare_triangle_may_lack_its_diagonal(saved, part, delimiter):
     )
 
 
+def test_a_count_above_a_bare_triangle_is_held_to(saved):
+    rows = rows_of(DISTANCES, "lower and diagonal")
+    np.testing.assert_array_equal(whole(open_matrix(saved("9\n" + rows))), DISTANCES)
+    with pytest.raises(InputError, match="9 rows of up to 9 values, for 12 samples"):
+        open_matrix(saved("12\n" + rows))
+
+
 def test_plinks_distances_begin_with_no_count(saved):
     saved("a\ta\nb\tb\nc\tc\nd\td\n", "a.dist.id")
     source = open_matrix(saved("85\n84\t82\n89\t80\t86\n", "a.dist"))

@@ -63,7 +63,7 @@ def column_labels(column: pa.ChunkedArray) -> np.ndarray:
         return as_vector(column, np.int64)
     # NumPy keeps text as four bytes to a character, padded with zeros. This makes no Python object for each label.
     is_ascii = all(
-        np.frombuffer(chunk.buffers()[2], np.uint8).max(initial=0) < 128 for chunk in column.chunks
+        np.frombuffer(chunk.buffers()[2] or b"", "u1").max(initial=0) < 128 for chunk in column.chunks
     )
     length, pad = (pc.binary_length, pc.ascii_rpad) if is_ascii else (pc.utf8_length, pc.utf8_rpad)
     width = max(1, pc.max(length(column)).as_py())

@@ -153,6 +153,10 @@ class _Frame(TypedColumns):
             table.column_labels = as_labels(numbers.columns)
         return table
 
+    def _first_cells(self, place: int) -> list[str]:
+        # Arrow does not know all of pandas' types.
+        return list(map(str, self._frame.iloc[:_FIRST_CELLS, place]))
+
 
 def _only_counts(index: Any) -> bool:
     from pandas import RangeIndex

@@ -21,7 +21,7 @@ from distmmf.sources.readers.failures import NoRowsError
 from distmmf.sources.readers.input_file import InputFile
 
 WHITESPACE = " "
-PASSAGE_CHARACTERS = 2**21
+PASSAGE_CHARACTERS = 2**22
 
 _DELIMITERS = ("\t", ";", "|", ",", WHITESPACE)
 _HEAD_ROWS, _LEAST_HEAD_ROWS, _HEAD_CHARACTERS = 200, 24, 2**16
@@ -86,7 +86,7 @@ class DelimitedText:
 
     def passages(self, line: int, width: int = 0) -> Iterator[Passage]:
         """The table from this line on. Each column of a passage has a cost, so a wide one comes in longer passages."""
-        size, remaining = PASSAGE_CHARACTERS * min(1 + width // 1000, 8), self.most_rows
+        size, remaining = PASSAGE_CHARACTERS * min(1 + width // 2000, 4), self.most_rows
         with self._open_text() as file:
             for _ in range(line - 1):
                 file.readline()

@@ -42,8 +42,8 @@ class _Shape(NamedTuple):
     step: int
     cuts: tuple[Cut, ...]
     """The first of these that leaves a row the right number of values is used."""
-    size: int | None = None
-    """The number of rows, where the first line states it as PHYLIP's does."""
+    size: int
+    """The number of rows, where the first line states it as PHYLIP's does, and else 0."""
     header: tuple[str, ...] = ()
 
 
@@ -107,7 +107,9 @@ def _lacks_diagonal(long_edge: set[float], file: InputFile, options: ReadOptions
 
 
 def _named_values(text: DelimitedText, shape: _Shape) -> Iterator[tuple[str, np.ndarray]]:
-    for place, (line, row) in enumerate(_rows(text, shape.line, may_wrap=bool(shape.size))):
+    for place, (line, row) in enumerate(
+        _rows(text, shape.line, may_wrap=_after_ten_characters in shape.cuts)
+    ):
         length = shape.first + place * shape.step
         for name, values in (cut(row, text.delimiter) for cut in shape.cuts):
             if values.count(text.delimiter) + bool(values) == length:
@@ -172,8 +174,11 @@ def _ragged_shape(head: list[Row]) -> _Shape | None:
         is_header = (words[0] > 1 and not counts[0]) or any(map(is_label, row.cells[words[0] :]))
         if is_regular and has_a_tip and not (is_padded or is_header):
             above = tuple(filter(None, head[start - 1].cells)) if start else ()
-            cuts = (_after_words if has_names else _without_name,)
-            return _Shape(row.line, counts[0], step, cuts, header=above * (len(above) >= len(rows)))
+            cuts, size = (
+                (_after_words if has_names else _without_name,),
+                _stated_size(head) if start == 1 else 0,
+            )
+            return _Shape(row.line, counts[0], step, cuts, size, above * (len(above) >= len(rows)))
         if not any(map(is_label, row.cells)) and (start or not _stated_size(head)):
             break
     return None
@@ -194,6 +199,7 @@ def _phylip_shape(text: DelimitedText) -> _Shape | None:
     if len(head[1].cells) == 1 == len({row.cells[-1] for row in head[1:7]}):
         return None
     forms = ((0, 1), (1, 1), (size - 1, -1), (size, -1), (size, 0))
+    # Each form is tried with each rule for names. A diagonal of zeros tells most, and then distinct and short names.
     cuts, fits = (_after_ten_characters, _after_words), dict[tuple, _Shape]()
     for order, (first, step) in product((cuts, cuts[::-1]), forms):
         names, values = zip(*(order[0](row, delimiter) for row in rows), strict=True)
