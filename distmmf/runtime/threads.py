@@ -1,15 +1,20 @@
 """Tasks on this process's threads."""
 
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
 
 from distmmf.runtime.memory import USABLE_SHARE, core_count, machine_memory
 from distmmf.runtime.native import single_threaded_blas
 from distmmf.runtime.progress import Advance
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 _LEAST_BYTES_PER_THREAD = 400_000_000
+_MOST_READING_THREADS = 4
 
 
 class Threads:
@@ -75,3 +80,19 @@ class Threads:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+def read_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` on a few threads, outside any job. It holds only a few results at a time."""
+    threads = reading_threads()
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (result.result() for result in pending)
+
+
+def reading_threads() -> int:
+    return min(core_count(), _MOST_READING_THREADS)

@@ -13,7 +13,6 @@ import numpy as np
 
 from distmmf.errors import InputError
 from distmmf.sources.absent import check_absent_table_chunks
-from distmmf.sources.joined import RowsLeftOut, join_rows
 from distmmf.sources.labels import UnknownColumnError, counts_up
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Layout, Source, show_label
@@ -21,6 +20,7 @@ from distmmf.sources.readers.failures import NoRowsError, reading
 from distmmf.sources.readers.file_lists import Part, Parts, is_share
 from distmmf.sources.readers.files import FORMATS, open_file
 from distmmf.sources.readers.input_file import InputFile
+from distmmf.sources.readers.joined import RowsLeftOut, join_rows
 from distmmf.sources.readers.parquet import ParquetColumns
 from distmmf.sources.readers.text.delimited import DelimitedText
 from distmmf.sources.readers.text.edge_lists import is_edge_list, read_edges

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from distmmf.errors import InputError
+from distmmf.runtime.threads import read_ahead
 from distmmf.sources.arrays import ArraySource, DaskSource
 from distmmf.sources.protocol import Source, describe_entry, describe_index, spans
 from distmmf.sources.sparse import SparseRows, SparseSource, WatchedRows
-from distmmf.sources.streams import read_ahead
 from distmmf.sources.views import BlockCheck, Watched
 
 _ENTRIES_AT_ONCE = 2**22

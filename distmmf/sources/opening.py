@@ -20,10 +20,10 @@ from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.file_lists import find_parts
 from distmmf.sources.readers.files import open_file, read_lines
+from distmmf.sources.readers.streams import Streamed
 from distmmf.sources.recipe import remembered
 from distmmf.sources.sparse import transposed
 from distmmf.sources.spill import load_if_small
-from distmmf.sources.streams import Streamed
 from distmmf.sources.triangles import from_condensed
 from distmmf.sources.views import Decoded, Decoding, Transposed
 

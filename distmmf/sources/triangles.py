@@ -10,9 +10,8 @@ from distmmf.errors import InputError
 from distmmf.jobs.job import Job
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.protocol import Source, shared_indices
-from distmmf.sources.spill import SpilledSource, collect_rows, load_if_small
+from distmmf.sources.spill import SpilledSource, load_if_small
 from distmmf.sources.staging import copy_to_scratch
-from distmmf.sources.streams import Streamed
 from distmmf.sources.views import Mirrored, View
 
 
@@ -23,8 +22,6 @@ def from_triangle(entries: Source, size: int, is_lower: bool, has_diagonal: bool
 
 def from_condensed(entries: Source) -> Source:
     """The distances that `scipy.spatial.distance.pdist` gives: the upper triangle, without its diagonal."""
-    if isinstance(entries, Streamed):
-        entries = collect_rows(entries.strips(*(slice(0, size) for size in entries.shape)), entries.name)
     if entries.shape[0] == 1:
         entries = ArraySource(entries.read(slice(None), slice(None)).T, entries.name)
     (count, width), size = entries.shape, (1 + isqrt(1 + 8 * entries.shape[0])) // 2

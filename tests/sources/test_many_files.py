@@ -40,7 +40,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr("distmmf.sources.readers.parquet._STRIP_BYTES", 1)
     monkeypatch.setattr("distmmf.sources.readers.parquet._USUAL_STRIP_ROWS", 5)
     monkeypatch.setattr("distmmf.sources.readers.odd_rows._ROWS_COMPARED", 5)
-    monkeypatch.setattr("distmmf.sources.streams._LEAST_COLUMNS", 4)
+    monkeypatch.setattr("distmmf.sources.readers.streams._LEAST_COLUMNS", 4)
 
 
 def write_parts(folder, ending, cuts=CUTS):

@@ -142,7 +142,7 @@ def test_a_triangle_that_is_cut_short_is_refused(saved, part, cut):
         open_matrix(saved(("9\n" + rows_of(DISTANCES, part, NAMES))[: -cut - 5]))
 
 
-def test_condensed_distances(tmp_path):
+def test_condensed_distances(saved, tmp_path):
     np.save(tmp_path / "d.npy", CONDENSED)
     np.savetxt(tmp_path / "column.txt", CONDENSED)
     np.savetxt(tmp_path / "row.txt", CONDENSED[None])

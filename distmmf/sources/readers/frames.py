@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from distmmf.errors import InputError
 from distmmf.sources.arrays import ArraySource
-from distmmf.sources.joined import RowsLeftOut
 from distmmf.sources.labels import as_labels, find_column
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, working_dtype
 from distmmf.sources.readers.cells import end_columns, names_an_index, require_labels, undecided_index
 from distmmf.sources.readers.edges import EdgeList
+from distmmf.sources.readers.joined import RowsLeftOut
 from distmmf.sources.readers.odd_rows import refuse_odd_labels
 from distmmf.sources.spill import load_if_small
 

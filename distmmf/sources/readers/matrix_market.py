@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from distmmf.errors import InputError
+from distmmf.runtime.threads import read_ahead
 from distmmf.sources.arrays import ArraySource, table_shape
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, working_dtype
@@ -20,7 +21,6 @@ from distmmf.sources.readers.text.delimited import WHITESPACE, DelimitedText, Pa
 from distmmf.sources.readers.text.parsing import Parser, read_columns
 from distmmf.sources.sparse import SparseSource
 from distmmf.sources.spill import collect_rows, load_if_small
-from distmmf.sources.streams import read_ahead
 from distmmf.sources.triangles import from_triangle
 from distmmf.sources.views import Transposed
 

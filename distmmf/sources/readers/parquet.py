@@ -16,8 +16,8 @@ from distmmf.sources.protocol import Source, digest
 from distmmf.sources.readers.arrow_columns import column_labels, dense_rows
 from distmmf.sources.readers.frames import TypedColumns
 from distmmf.sources.readers.input_file import InputFile
+from distmmf.sources.readers.streams import Stream, Streamed
 from distmmf.sources.staging import BLOCK_BYTES
-from distmmf.sources.streams import Stream, Streamed
 
 _STRIP_BYTES, _USUAL_STRIP_ROWS = 2**20, 4096
 _BUFFER_BYTES, _COLUMN_BUFFER_BYTES = 2**27, 2**21

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from distmmf.errors import InputError
+from distmmf.runtime.threads import read_ahead
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
 from distmmf.sources.readers.cells import end_columns, is_label, to_number
 from distmmf.sources.readers.edges import EdgeList
 from distmmf.sources.readers.text.delimited import DelimitedText, Row
 from distmmf.sources.readers.text.parsing import Batch, Parser
-from distmmf.sources.streams import read_ahead
 
 _GRAPH_WORD = re.compile(r"\b(graph|edges?|nodes|bipartite)\b|fromnode|^%\W*(a?sym|bip)\b", re.IGNORECASE)
 

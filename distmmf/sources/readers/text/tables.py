@@ -9,20 +9,21 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from distmmf.runtime.threads import read_ahead
 from distmmf.sources.arrays import IN_MEMORY_BYTES
-from distmmf.sources.joined import RowsLeftOut
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, digest
 from distmmf.sources.readers.arrow_columns import column_labels, integers_or_text, text_labels
 from distmmf.sources.readers.input_file import InputFile
+from distmmf.sources.readers.joined import RowsLeftOut
 from distmmf.sources.readers.odd_rows import ends_with_totals, refuse_odd_labels
+from distmmf.sources.readers.streams import Stream, Streamed
 from distmmf.sources.readers.text.delimited import DelimitedText, Place
 from distmmf.sources.readers.text.edge_lists import is_edge_list, read_edges
 from distmmf.sources.readers.text.layout import find_layout
 from distmmf.sources.readers.text.parsing import Parser
 from distmmf.sources.readers.text.triangles import ids_beside, read_triangle
 from distmmf.sources.spill import collect_rows, load_if_small
-from distmmf.sources.streams import Stream, Streamed, read_ahead
 
 
 def read_text(file: InputFile, role: Role, options: ReadOptions) -> Source:

@@ -10,8 +10,8 @@ from distmmf.jobs.job import Job
 from distmmf.sources.arrays import ArraySource
 from distmmf.sources.labels import take_columns
 from distmmf.sources.protocol import Source, digest
+from distmmf.sources.readers.streams import Streamed, overlapping
 from distmmf.sources.staging import SENT_BYTES, copy_to_scratch
-from distmmf.sources.streams import Streamed, overlapping
 from distmmf.sources.views import View
 
 

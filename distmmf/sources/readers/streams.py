@@ -7,17 +7,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise, product
 from math import ceil
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from distmmf.errors import ChangedInputError
 from distmmf.jobs.job import Job
 from distmmf.runtime import workspace
-from distmmf.runtime.memory import core_count
+from distmmf.runtime.threads import read_ahead, reading_threads
 from distmmf.sources.protocol import Source, digest, spans
 from distmmf.sources.readers.failures import reading
 from distmmf.sources.readers.input_file import InputFile
@@ -25,10 +24,7 @@ from distmmf.sources.readers.raw import file_fingerprint
 from distmmf.sources.staging import Block, ScratchCopy, block_shape
 from distmmf.store.files import Mark
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-_MOST_THREADS, _LEAST_COLUMNS = 4, 8
+_LEAST_TASKS, _LEAST_COLUMNS = 4, 8
 
 
 class Stream(NamedTuple):
@@ -85,7 +81,7 @@ class Streamed(Source):
                 top += len(strip)
 
         if out.size:
-            deque(read_ahead(fill, self._tasks(rows, columns, 1, _thread_count())), maxlen=0)
+            deque(read_ahead(fill, self._tasks(rows, columns, 1, reading_threads())), maxlen=0)
         return out
 
     def fingerprint(self) -> str:
@@ -95,7 +91,7 @@ class Streamed(Source):
     def prepare(self, job: Job) -> Source:
         height = block_shape(self.shape, self.chunks, self.dtype.itemsize)[0]
         # The tasks must not depend on the machine, or another one could not resume the job.
-        tasks = self._tasks(slice(0, self.shape[0]), slice(0, self.shape[1]), height, _MOST_THREADS)
+        tasks = self._tasks(slice(0, self.shape[0]), slice(0, self.shape[1]), height, _LEAST_TASKS)
         copy = ScratchCopy(self, job, self.fingerprint(), (height, tasks[0][1].stop))
         label = f"Reading {self.name}"
         job.require_scratch(self.nbytes)
@@ -129,22 +125,6 @@ class Streamed(Source):
             width = min(*limits, max(_LEAST_COLUMNS, ceil(width / ceil(least / (len(edges) - 1)))))
         bands = pairwise([*range(columns.start, columns.stop, width), columns.stop])
         return [(slice(*run), slice(*band)) for run, band in product(pairwise(edges), bands)]
-
-
-def read_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on a few threads, which holds only a few results at a time."""
-    threads = _thread_count()
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        yield from (result.result() for result in pending)
-
-
-def _thread_count() -> int:
-    return min(core_count(), _MOST_THREADS)
 
 
 def overlapping(tops: np.ndarray, start: int, stop: int) -> range:
