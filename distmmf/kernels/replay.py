@@ -37,7 +37,7 @@ class ReplayScratch(NamedTuple):
     turn: np.ndarray
     """(1, k, k), in the pool's dtype."""
     lanes: np.ndarray
-    """For `apply_levels`."""
+    """The scratch of `apply_levels`."""
 
 
 @strict_kernel

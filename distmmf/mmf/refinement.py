@@ -36,8 +36,9 @@ from distmmf.sources.protocol import spans
 TRUNK_STEPS_PER_SWEEP = 32
 """The trunk's matrix is at hand, so its steps are cheap. They are taken before the sweeps, and again after them."""
 LEAST_COARSE_SIZE = 4096
-"""Most steps turn only the levels of the last quarter of the rows, or of so many."""
+"""Most steps turn only the coarse levels: those of the last quarter of the rows, but of at least so many."""
 MOST_EFFORT = 4
+"""At a high order, a sweep counts up to this many times."""
 DRIVER_COPIES = 5
 """The curvature and the history of steps take this many times what a tile does."""
 NEGLIGIBLE_ERROR = 1e-12

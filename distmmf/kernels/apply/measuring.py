@@ -146,7 +146,7 @@ def _rotate_basis(pool: Pool, slots: np.ndarray, rotations: np.ndarray, level: i
 
 @inlined
 def _squares(pool: Pool, slot: int) -> float:
-    """Those of a row of `R`. They are summed in float64, as a dominant diagonal entry may be taken out of them."""
+    """The squares of a row of `R`. They are summed in float64, as a dominant diagonal may be subtracted."""
     rotated, start = pool.rotated, slot * pool.rotated.shape[1]
     a = b = c = d = zeros(pool.basis)
     for j in range(start, start + rotated.shape[1], 4 * BLOCK):

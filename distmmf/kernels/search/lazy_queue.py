@@ -17,7 +17,8 @@ from distmmf.kernels.search.partners import (
 
 SCOUTS = 2
 SHIFT_SPREAD = 0.6
-"""`λ` has local minima, so a scout starts to either side of a row's diagonal entry, by this share of the rest."""
+"""`λ` has local minima, so one scout starts on each side of a row's diagonal entry. Their distance from it is this
+share of the norm of the row's other entries."""
 STANDING_MARGIN = 1.1
 """A challenger beats a standing tuple only with an error this many times lower."""
 QUEUE_SLACK = 1.1

@@ -140,7 +140,7 @@ def _gain(residual: float, pivot: float, squares: float) -> float:
 @inner_kernel
 def ranked(value: float, slot: int) -> int:
     """Floats from zero up sort like their bits. With the slot in the lowest ones, a vectorized max is an argmax."""
-    return (np.float64(value).view(np.int64) & ~SLOT_BITS) | slot  # type: ignore[return-value]
+    return (int(np.float64(value).view(np.int64)) & ~SLOT_BITS) | slot
 
 
 @inner_kernel

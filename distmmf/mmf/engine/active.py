@@ -13,7 +13,7 @@ from distmmf.mmf.engine.route import Routing
 from distmmf.mmf.engine.survey import Survey
 
 BranchBlocks = Callable[[int, Routing], Iterator[tuple[np.ndarray, np.ndarray]]]
-"""Run on a worker, it gives `A` and `G` for each branch of a group."""
+"""A function that a worker calls to get the block `A` and the Gram matrix `G` of each branch of a group."""
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,20 @@ class Stage:
 
     job: Job
     folder: str
-    """In scratch, for all stages of one search."""
+    """The folder in scratch that all stages of one search share."""
     number: int
     routing: Routing
     seed: int
     kept_levels: int = 0
-    """In this attempt at a retirement. Under a tolerance, one that costs too much is tried again with fewer."""
+    """How many levels this attempt keeps. Under a tolerance, one that costs too much is repeated with fewer."""
 
     def name(self, part: str) -> str:
-        """For a step, or for its folder in scratch."""
+        """The name of one of its steps, and of that step's folder in scratch."""
         return f"{self.folder}/stage-{self.number}-{len(self.routing.rows)}/{part}"
 
     @property
     def attempt_folder(self) -> str:
-        """For what a retirement writes, which no two attempts may share."""
+        """Where this attempt writes, apart from all others."""
         return self.name(f"levels-{self.kept_levels}")
 
     def output(self, part: str) -> str:
@@ -107,7 +107,7 @@ class Active(Protocol):
 
     @property
     def surviving_share(self) -> float:
-        """How much of it a stage should keep. Keeping more is more accurate, and takes more stages."""
+        """The share of the rows that a stage should keep. Keeping more is more accurate, and takes more stages."""
 
     def group_size(self, branches: int, slots: int) -> int:
         """How many of so many branches one task should take, where `slots` tasks run at once."""
@@ -116,16 +116,10 @@ class Active(Protocol):
         """Bring each group's rows together."""
 
     def retire(self, stage: Stage, retirement: Retirement, spent: float) -> tuple[Active, float]:
-        """The survivors' matrix, and the squared error outside the branches' own blocks.
+        """Apply the levels. Return the survivors' matrix, and the squared error outside the branches' own blocks.
 
         `spent` is the squared error that is certain so far.
         """
 
     def to_array(self) -> np.ndarray:
-        """All of it, in float64."""
-
-
-def even_groups(branches: int, largest: int, slots: int) -> int:
-    """The size of the fewest groups of at most `largest` branches that give each slot two or more, equally."""
-    rounds = max(2, -(-branches // (largest * slots)))
-    return -(-branches // (rounds * slots))
+        """The whole matrix, in float64."""

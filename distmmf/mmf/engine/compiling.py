@@ -20,7 +20,7 @@ _MATRIX = 1 / (1 + np.abs(np.subtract.outer(np.arange(4.0), np.arange(4.0))))
 
 
 def compile_ahead(job: Job, size: int, order: int) -> None:
-    """Start on the search and, with a cluster, on the refit; unless the matrix is read in a moment."""
+    """Start compiling the search and, on a cluster, the refit. A small matrix is read too soon for that to help."""
     if size > HELD_SIZE:
         compile_search_ahead()
         if job.runner.client is not None:

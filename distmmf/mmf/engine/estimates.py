@@ -20,7 +20,7 @@ from distmmf.runtime import workspace
 from distmmf.sources.passes import Strip, StripPasses
 
 RIDGE = 1e-13
-"""Once in a million branches, two rows of `W` are the same."""
+"""This keeps `w wᵀ` invertible if two rows of `W` are the same, as they are once in a million branches."""
 
 
 def branch_blocks(y: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -110,7 +110,7 @@ def with_held_out_error(f: Factorization, sketch: Sketch, job: Job) -> Factoriza
 
 
 def shared_out(total: float, weights: np.ndarray) -> np.ndarray:
-    """An error, shared among levels as their estimates have it."""
+    """Share an error among levels in proportion to their estimates, or equally if those are all zero."""
     return total * (
         weights / weights.sum() if weights.any() else np.full(len(weights), 1 / max(len(weights), 1))
     )

@@ -63,9 +63,9 @@ class Rotated:
     by_row: list[Arrays]
     """What the writer returned for each group."""
     wavelet_squares: float
-    """Outside the branches' own blocks."""
+    """The squares of the wavelets' entries outside their own branches."""
     histogram: Histogram
-    """Of all the survivors' entries, written or not."""
+    """It counts all the survivors' entries, whether they were written or not."""
     least_bin: int
     """Entries below this bin were not written."""
 

@@ -29,7 +29,7 @@ from distmmf.sources import Source
 CAUTION = 0.9
 """The share of the remaining tolerance that a stage plans to use, as its errors are estimates."""
 SKETCH_CAUTION = 0.9
-"""The same for all stages that are found from the sketch. Overdoing it would cost another measuring pass."""
+"""All stages from the sketch together plan to use this share. Exceeding the tolerance would cost another pass."""
 WORTHWHILE_SHARE = 0.02
 """Under a tolerance, stages end once one retires less of the rows than this."""
 
@@ -77,7 +77,7 @@ class _Insertion:
 
     def run(self, exponent: int, refit_steps: int) -> Factorization:
         core_size, trunk_size = self.options.least_core(self.size), self.options.trunk_size(self.size)
-        if not self._retire(trunk_size, self.budget):
+        if not self._run_stages(trunk_size, self.budget):
             self._require_core_in_memory()
             core_size = len(self.rows)
         f = self._finish(core_size, exponent, refit_steps)
@@ -85,17 +85,16 @@ class _Insertion:
             return with_held_out_error(f, self.active.sketch, self.job)
         return f
 
-    def _retire(self, least_size: int, budget: float) -> bool:
+    def _run_stages(self, least_size: int, budget: float) -> bool:
         """Run stages until so few rows are left. False if the budget ends them sooner."""
-        while len(self.rows) > least_size or self._awaits_measuring():
+        is_worthwhile = True
+        while True:
+            # A sparse matrix that fills in is sketched too, so this can happen after any stage.
             if isinstance(self.active, SketchedMatrix) and self.active.source is not None:
                 self._sketch_and_measure(self.active.source, self.active.sketch.exponent, least_size, budget)
-            elif not self._run_stage(least_size, budget) and not self._awaits_measuring():
+            elif len(self.rows) <= least_size or not is_worthwhile:
                 return len(self.rows) <= least_size
-        return True
-
-    def _awaits_measuring(self) -> bool:
-        return isinstance(self.active, SketchedMatrix) and self.active.source is not None
+            is_worthwhile = len(self.rows) > least_size and self._run_stage(least_size, budget)
 
     def _sketch_and_measure(self, source: Source, exponent: int, least_size: int, budget: float) -> None:
         """Take the fine levels from the sketch. One pass then makes them exact, and gives the survivors' matrix."""
@@ -181,7 +180,7 @@ class _Insertion:
 
     def _require_core_in_memory(self) -> None:
         if (needed := len(self.rows)) > self.largest_core:
-            self._retire(self.largest_core, inf)
+            self._run_stages(self.largest_core, inf)
             raise self._too_large(f"about {needed:,} rows, but memory holds one of")
 
     def _too_large(self, need: str) -> TooLargeError:

@@ -19,7 +19,7 @@ BRANCH_SIZE = 256
 MEASURED_SIZE = 1024
 """The sketch is searched until so many rows are left. Their exact matrix comes from the measuring pass."""
 STEPS_PER_SWEEP = 12
-"""Of refinement. Each takes two passes."""
+"""A sweep of refinement is so many steps of descent."""
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ class Options:
         return min(self.core_size or min(DEFAULT_CORE_SIZE, max(size // 4, 1)), size)
 
     def trunk_size(self, size: int) -> int:
-        """The last levels carry most of the error, so they are searched in one piece, and stored."""
+        """The rows of the trunk. Its levels carry most of the error, so they are searched in one piece, and stored."""
         core = self.least_core(size)
         return min(size, max(512, min(2 * core, 1024), core))
 
     def block_size(self, size: int) -> int:
-        """The initial block's: a tenth of the rows, as in the paper, but no more than a branch."""
+        """The random block has a tenth of the rows, as in the paper, but no more than a branch."""
         return min(size, self.initial_size or min(BRANCH_SIZE, max(32, size // 10)))

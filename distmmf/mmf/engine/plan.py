@@ -26,7 +26,7 @@ REQUESTS_PER_READ = 2
 
 
 def nonzeros_if_sparse(source: Source) -> int | None:
-    """None if the dense route is the one to take."""
+    """The nonzeros of a matrix that takes the sparse route, and None for any other."""
     if isinstance(source, SparseRows) and source.nnz <= sparse.DENSE_SHARE * source.shape[0] ** 2:
         return source.nnz
     return None
@@ -38,17 +38,16 @@ def largest_core(memory: int) -> int:
 
 @dataclass(frozen=True)
 class Plan:
-    """Sizes are in bytes."""
+    """The stages, passes, memory and scratch of a factorization."""
 
     size: int
     matrix_bytes: int
     stage_sizes: list[int]
     """The active rows at each stage, and last the trunk's."""
     passes: int
-    """Over the input."""
     tasks_per_pass: int
     chunk_reads: int | None
-    """In all passes; None for a source that has no chunks."""
+    """The chunks that all passes read; None for a source that has no chunks."""
     task_bytes: int
     driver_bytes: int
     scratch_bytes: int

@@ -26,7 +26,7 @@ class Routing:
     branch_edges: np.ndarray
     """Where in `rows` each branch begins, and the last one ends."""
     group_size: int
-    """Branches in a group."""
+    """The number of branches in a group."""
 
     @property
     def groups(self) -> range:
@@ -45,7 +45,7 @@ class Routing:
 
     @cached_property
     def branch_of(self) -> np.ndarray:
-        """By row."""
+        """Each row's branch."""
         sizes, branches = np.diff(self.branch_edges), np.empty(len(self.rows), np.int32)
         branches[self.rows] = np.repeat(np.arange(len(sizes)), sizes)
         return branches
@@ -79,7 +79,7 @@ def route(survey: Survey, branch_size: int) -> tuple[np.ndarray, np.ndarray]:
     branch_of = np.cumsum(sizes > branch_size // 2) - 1
     count = branch_of[-1] + 1
 
-    # Where coordinates tie, a hub's leaves stay together.
+    # Small clusters are sorted by their strongest neighbour, so that the leaves of a graph's hub stay together.
     anchor = np.zeros(len(sizes), np.int64)
     anchor[cluster_of] = survey.neighbours[:, 0]
     loose = np.flatnonzero(sizes <= branch_size // 2)
@@ -122,7 +122,7 @@ def _descending(values: np.ndarray) -> np.ndarray:
 
 
 def _directions(coordinates: np.ndarray) -> np.ndarray:
-    """Unit rows on one side of their main axis: a row and its negative make a good tuple."""
+    """Unit rows, all turned to one side of their main axis, because a row and its negative make a good tuple."""
     units = coordinates / np.maximum(np.linalg.norm(coordinates, axis=1, keepdims=True), 1e-300)
     return np.where((units @ _main_axis(units) < 0)[:, None], -units, units)
 

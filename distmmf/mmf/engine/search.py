@@ -49,7 +49,7 @@ class Found:
     ranking: np.ndarray
     """Indices of levels, the cheapest first. Any leading part takes a leading part of each branch's."""
     exact: int
-    """How many cost nothing."""
+    """How many of the levels have no error."""
 
     def affordable(self, budget: float) -> int:
         return int(np.searchsorted(np.cumsum(self.estimates[self.ranking]), budget, "right"))
@@ -62,6 +62,7 @@ class Found:
 def search_stage(stage: Stage, active: Active, rule: SearchRule, wanted: int) -> Found:
     """Let every branch offer more than its share of the `wanted` levels."""
     share = wanted / len(stage.routing.rows)
+    # Where few levels are wanted, few spare ones are searched.
     share += min(SPARE_SHARE * (1 - share), max(share, 0.1))
     shared = active.gather(stage), stage.routing, rule, share, not active.is_exact
     parts = stage.job.step(
@@ -76,6 +77,7 @@ def search_stage(stage: Stage, active: Active, rule: SearchRule, wanted: int) ->
 def _search_group(
     group: int, blocks: BranchBlocks, routing: Routing, rule: SearchRule, share: float, sketched: bool
 ) -> Arrays:
+    # A standing tuple is defended in the branch that holds all its members, if there is one.
     standing = rule.standing
     homes = np.where(standing < 0, routing.branch_of[standing[:, :1]], routing.branch_of[standing])
     home = np.where((homes == homes[:, :1]).all(axis=1), homes[:, 0], -1)

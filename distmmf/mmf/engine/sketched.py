@@ -28,7 +28,7 @@ rows instead of half. Above twice this size, its branches are half as large too.
 MOST_GROUPS = 64
 """Every group reads from every dealer's file, so their number is bounded however large the matrix is."""
 USUAL_FILL = 0.75
-"""About so full is an average branch."""
+"""An average branch has about this share of the rows that it may have."""
 LEAST_GROUPS = 8
 USUAL_GROUP_SIZE = 12
 
@@ -36,7 +36,7 @@ USUAL_GROUP_SIZE = 12
 @dataclass(frozen=True)
 class SketchedMatrix:
     sketch: Sketch
-    """Of the matrix before any level."""
+    """The sketch of the matrix before any level."""
     source: Source | None
     """That matrix, if it can be measured."""
     rows: Source

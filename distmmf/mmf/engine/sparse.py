@@ -15,7 +15,7 @@ from scipy.sparse import csr_array, vstack
 from distmmf.jobs.job import Arrays
 from distmmf.jobs.scratch import Scratch
 from distmmf.kernels.entries import ENTRY, add_gram_outside, sort_entries
-from distmmf.mmf.engine.active import Active, BranchBlocks, Retirement, Stage, even_groups
+from distmmf.mmf.engine.active import Active, BranchBlocks, Retirement, Stage
 from distmmf.mmf.engine.dense import dense_active
 from distmmf.mmf.engine.fill_in import Rotated, SideRotation, bin_edge
 from distmmf.mmf.engine.options import BRANCH_SIZE
@@ -31,9 +31,9 @@ DENSE_SHARE = 1 / 12
 DROPPED_SHARE = 0.008
 """Fill-in whose norm is this share of the error, over all stages, is dropped even where there is room for it."""
 BYTES_PER_ENTRY = 40
-"""With its copies while it is sorted."""
+"""The memory that an entry takes, with the copies that sorting makes."""
 MOST_ENTRIES = 2**24
-"""That one task may have to hold."""
+"""One task never has to hold more entries than this."""
 LEAST_FILL = 2**22
 """So many entries are cheap, however few the input has."""
 THINNED_SHARE = 1 / 8
@@ -43,6 +43,7 @@ THINNING_COST = 0.25
 HALFWAY_FILL = 4
 """With only its rows rotated, a thinned matrix keeps this many times as many entries."""
 BINS_OF_SLACK = 2
+"""After a thinning, the next stage keeps entries down to this many bins below its threshold."""
 
 
 class Strips(Protocol):
@@ -107,7 +108,7 @@ class SparseMatrix:
     order: int
     first_size: int
     first_nonzeros: int | None = None
-    """The input's, in the stages after the first."""
+    """The input's nonzeros; None in the first stage."""
     least_bin: int = 0
     """Once a stage has been thinned, the next one drops entries below this bin as they arise."""
     surviving_share = SURVIVING_SHARE
@@ -120,13 +121,17 @@ class SparseMatrix:
         return max(spread(self.order) * (self.first_nonzeros or self.nonzeros), LEAST_FILL)
 
     def or_dense(self, stage: Stage) -> Active:
+        """This matrix, or a dense one with its entries if it has filled in."""
         if self.nonzeros <= DENSE_SHARE * self.strips.size**2:
             return self
         return dense_active(_StripSource(self.strips), stage.job, stage.seed)
 
     def group_size(self, branches: int, slots: int) -> int:
         least_tasks = task_count(self.strips.size, self.nonzeros, self.order, self.panel_bytes)
-        return even_groups(branches, max(1, branches // least_tasks), slots)
+        largest = max(1, branches // least_tasks)
+        # Each slot gets the same number of groups, and at least two.
+        rounds = max(2, -(-branches // (largest * slots)))
+        return -(-branches // (rounds * slots))
 
     def gather(self, stage: Stage) -> BranchBlocks:
         gathered = self._gathered(stage)

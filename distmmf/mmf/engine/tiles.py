@@ -25,7 +25,7 @@ from distmmf.sources.views import transpose_into
 TILE_HEIGHT = 1024
 TILES_IN_A_LONG_READ = 8
 WIDEST_PRODUCT = 3072
-"""Each strip of `Z Zᵀ` reads all of `Z`, so its strips are wide."""
+"""A strip of `Z Zᵀ` may be this wide, because each one reads all of `Z`."""
 NO_ROWS = np.empty(0, np.int64)
 
 
@@ -38,7 +38,7 @@ class StripPlan(NamedTuple):
 
 
 def plan_strips(source: Source, memory: int) -> StripPlan:
-    """Strips of columns; or of rows, which are the same by symmetry, if the chunks are wide and flat.
+    """Choose strips of columns. If the chunks are wide and flat, choose rows, which are the same by symmetry.
 
     A task holds only tiles, so memory seldom has a say, unless a chunk runs the whole length of a strip.
     """
@@ -99,10 +99,10 @@ def even_tiles(strip: Strip) -> Iterator[tuple[int, np.ndarray]]:
 def sum_strip(
     strip: Strip, seed: int, sample: np.ndarray = NO_ROWS, corner: tuple[int, int] = (0, 0)
 ) -> Arrays:
-    """What a strip shows of its rows or columns, taken as columns of a matrix in which the source lies at `corner`.
+    """Sum a strip's rows or columns. The source is a part of a symmetric matrix, and begins at `corner`.
 
-    That is their part of a `Survey`, their "sketch", their entries' "magnitude", and their part of the "block" of
-    the rows `sample`; or else the first "fault", an entry that is not finite, and its "value".
+    The result holds their part of a `Survey`, their rows of the "sketch", the "magnitude" of their entries, and their
+    columns of the "block" on the rows `sample`. If an entry is not finite, it holds only that "fault" and its "value".
     """
     dtype, width = strip.source.dtype, strip.span.stop - strip.span.start
     first_row, left = corner[1 - strip.axis], corner[strip.axis] + strip.span.start

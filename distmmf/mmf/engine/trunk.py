@@ -57,7 +57,7 @@ def _affordable(levels: Levels, budget: float) -> int:
 
 
 def _refit_within(matrix: np.ndarray, levels: Levels, budget: float, steps: int) -> tuple[Levels, np.ndarray]:
-    """Refitting frees some of the budget, so more levels are tried, on the guess that they gain as much."""
+    """Refit the levels that the budget allows. That frees some of it, so more levels are then tried."""
     count = _affordable(levels, budget)
     refitted, core = refit(matrix, levels.select(slice(count)), steps)
     gain = levels.errors[:count].sum() / (refitted.errors.sum() or 1)

@@ -15,13 +15,13 @@ from distmmf.mmf.refine.turns import above_diagonal, turned
 State = dict[str, np.ndarray]
 """Where a descent stands, as plain arrays that a checkpoint can hold."""
 Objective = Callable[[np.ndarray, State | None], State]
-"""Takes rotations and the state that they were reached from. Gives the squared "error", its "gradient" by the
-angle between each two members of a level, and `H`: its "diagonal" by row, and its "core"."""
+"""A function of rotations and the state that they were reached from. It gives the squared "error", its "gradient" by
+the angle between each two members of a level, and `H`: its "diagonal" by row, and its "core"."""
 
 HISTORY = 12
 STEPS_PER_CURVATURE = 40
 STEPS_PER_TILE = 5
-"""Of the probes that estimate the curvature. A longer descent repays a better estimate."""
+"""The curvature is estimated from one tile of probes for so many steps, as a longer descent repays a better one."""
 LEAST_SINGLE_PRECISION_ERROR = 1e-3
 """Below this relative error, float32 cannot tell a good step from a bad one."""
 LEAST_GAIN = 1e-7
@@ -81,7 +81,7 @@ class Descent:
             if rise < 0:
                 state = _remember(state | trial, step, trial["gradient"] - state["gradient"])
             else:
-                # To the minimum of the parabola through what is known.
+                # The next step goes to the minimum of the parabola with this slope and this rise.
                 state = state | {"length": state["length"] * max(0.1, slope / (2 * (slope - rise)))}
         return state
 

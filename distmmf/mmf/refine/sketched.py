@@ -25,7 +25,7 @@ from distmmf.sources.passes import add
 from distmmf.sources.protocol import spans
 
 TASKS = 8
-"""It is fixed, so that the order of the sums does not depend on the machine."""
+"""The number of tasks is fixed, so that the order of the sums does not depend on the machine."""
 ROWS_AT_ONCE = 1024
 
 
