@@ -55,13 +55,10 @@ def _edges(files: list[InputFile], name: str, role: Role, options: ReadOptions) 
     if is_parquet:
         columns = ParquetColumns(files, name)
         return columns.read_edges(options) if columns.lists_edges(role, options) else None
-    texts = (DelimitedText.in_file(file, options) for file in files)
     is_said = options.wants_edges or files[0].suffix in FORMATS["edges"].suffixes
-    is_text = files[0].suffix in (".csv", ".tsv", ".txt") and options.format is None
-    if is_said or (
-        is_text and role != "any" and is_edge_list(DelimitedText.in_file(files[0], options), role)
-    ):
-        return read_edges(texts, name, options)
+    may_be = files[0].suffix in (".csv", ".tsv", ".txt") and options.format is None and role != "any"
+    if is_said or (may_be and is_edge_list(DelimitedText.in_file(files[0], options), role)):
+        return read_edges((DelimitedText.in_file(file, options) for file in files), name, options)
     return None
 
 

@@ -88,6 +88,7 @@ def test_a_numeric_index_is_not_a_feature(saved, name):
         ("a,b\n1,2\n#N/A,4\n# 5,6\n7,8\n", [[1, 2], [np.nan, 4], [7, 8]]),
         (",a,b\nx,1,2\n% growth,3,4\n# of staff,5,6\n# a note, no more, here\n", [[1, 2], [3, 4], [5, 6]]),
         ("NO,NO2\n12,30\n15,33\n", [[12, 30], [15, 33]]),
+        ("gi|12|ref 1.5 2\ngi|34|ref 3 5.5\n", [[1.5, 2], [3, 5.5]]),
         ("a,b\n1.5,true\n2.5,false\n", [[1.5, 1], [2.5, 0]]),
         ("2\t3\nName\ta\tb\tc\nx\t1.5\t2\t7\ny\t3\t5\t1\n", [[1.5, 2, 7], [3, 5, 1]]),
         ("a,b\n1.5,TRUE\n2.5,False\n", [[1.5, 1], [2.5, 0]]),

@@ -73,9 +73,8 @@ class TypedColumns(ABC):
                 raise InputError(
                     f"column {title} of {self.name} holds no weights; pass --drop {title} (drop=)"
                 ) from None
-        return edges.graph(
-            pa.chunked_array([chunk for end in ends for chunk in end.cast(kind).chunks], kind), weights
-        )
+        chunks = [chunk for end in ends for chunk in end.cast(kind).chunks]
+        return edges.graph(pa.chunked_array(chunks, kind), weights)
 
     def _read_table(self, role: Role, options: ReadOptions) -> Source:
         options.require_use("DataFrame", f"{self.name}, which is no edge list")
@@ -119,9 +118,8 @@ class TypedColumns(ABC):
 
 
 def from_frame(frame: Any, role: Role, options: ReadOptions) -> Source:
-    return _Frame(frame.infer_objects() if any(dtype.kind == "O" for dtype in frame.dtypes) else frame).read(
-        role, options
-    )
+    has_objects = any(dtype.kind == "O" for dtype in frame.dtypes)
+    return _Frame(frame.infer_objects() if has_objects else frame).read(role, options)
 
 
 class _Frame(TypedColumns):

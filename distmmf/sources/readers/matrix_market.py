@@ -97,9 +97,8 @@ def _columns(parser: Parser, passage: Passage) -> list[np.ndarray]:
 def _read_array(parser: Parser, shape: tuple[int, int], count: int, sign: int) -> Source:
     """The entries run down the columns, so those of the lower triangle are the rows of the upper one."""
     name, parts = parser.text.name, read_ahead(partial(_columns, parser), parser.passages())
-    entries = collect_rows(
-        (part[0] for part in _counted(parts, count, parser.text)), name, 1 if sign else shape[0]
-    )
+    strips = (part[0] for part in _counted(parts, count, parser.text))
+    entries = collect_rows(strips, name, 1 if sign else shape[0])
     if not sign:
         return load_if_small(Transposed(entries))
     matrix = from_triangle(entries, shape[0], is_lower=False, has_diagonal=sign > 0)
@@ -120,10 +119,8 @@ def _read_coordinates(parser: Parser, shape: tuple[int, int], count: int, sign: 
         """The rows, columns and values, and then the same for their mirror images."""
         found = _columns(parser, passage)
         rows, columns = (_indices(found[side], shape[side], text) for side in (0, 1))
-        values, off = (
-            found[2] if len(found) == 3 else np.ones(len(rows)),
-            rows != columns if sign else slice(0),
-        )
+        values = found[2] if len(found) == 3 else np.ones(len(rows))
+        off = rows != columns if sign else slice(0)
         return [rows, columns, values, columns[off], rows[off], sign * values[off]]
 
     parts = list(_counted(read_ahead(entries, parser.passages()), count, text)) or [[np.empty(0, int)] * 6]

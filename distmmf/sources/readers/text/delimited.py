@@ -26,7 +26,7 @@ PASSAGE_CHARACTERS = 2**22
 _DELIMITERS = ("\t", ";", "|", ",", WHITESPACE)
 _HEAD_ROWS, _LEAST_HEAD_ROWS, _HEAD_CHARACTERS = 200, 24, 2**16
 _MOST_LINE_CHARACTERS = 2**27
-_TEXT_IN_A_CELL = re.compile(r'[,;|]"?[^\W\d]|[^\W\d]"?[,;|]|\t[^\t\n]*[^\W\d] \S')
+_TEXT_IN_A_CELL = re.compile(r'[,;]"?[^\W\d]|[^\W\d]"?[,;]|\t[^\t\n]*[^\W\d] \S')
 """A word beside another delimiter, whose cells may then hold spaces."""
 _NETWORKX_WEIGHT = re.compile(rb"\{'weight': ([^,}]+)\}")
 
@@ -236,7 +236,7 @@ def _given_delimiter(delimiter: str | None) -> str | None:
 
 
 def _find_delimiter(lines: list[str]) -> str:
-    """The one that cuts the last lines into equally many cells, the most of them numbers."""
+    """The one that cuts the last lines into equally many cells, the most of them numbers; else one that cuts most."""
     filled = [line for line in lines if line.strip()[:1] not in "#%`"] or lines
     sample = "\n".join(line[:4096] for line in filled[-12:])
 
@@ -249,9 +249,7 @@ def _find_delimiter(lines: list[str]) -> str:
         weight = 3.0 if delimiter == ";" else 1.0
         if delimiter == WHITESPACE and _TEXT_IN_A_CELL.search(sample):
             weight = 0.02
-        cuts_most = 2 * sum(len(cells) > 1 for cells in rows) > len(rows)
-        return sum(
-            0.01 + weight * sum(map(may_be_number, cells)) / len(cells) for cells in regular
-        ), cuts_most
+        merit = sum(0.01 + weight * sum(map(may_be_number, cells)) / len(cells) for cells in regular)
+        return merit, 2 * sum(len(cells) > 1 for cells in rows) > len(rows)
 
     return max(_DELIMITERS, key=score)

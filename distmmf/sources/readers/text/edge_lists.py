@@ -36,13 +36,9 @@ def is_edge_list(text: DelimitedText, role: Role) -> bool:
         return False
     if any(_GRAPH_WORD.search(" ".join(row.cells)) for row in text.comments):
         return len(rows) != width or not _is_symmetric(rows, width)
-    if width > 3 or role == "any":
-        return False
-    return (
-        _links_nodes(rows, width)
-        if role == "matrix"
-        else not (len(rows) <= width + 1 and _is_symmetric(rows, width))
-    )
+    if role == "matrix":
+        return width <= 3 and _links_nodes(rows, width)
+    return role == "graph" and width <= 3 and not (len(rows) <= width + 1 and _is_symmetric(rows, width))
 
 
 def read_edges(texts: Iterable[DelimitedText], name: str, options: ReadOptions) -> Source:
@@ -84,10 +80,8 @@ def _find_layout(text: DelimitedText, name: str, options: ReadOptions) -> tuple[
     weights, blank = [] if edges.weight is None else [edges.weight], list(range(width, total))
     if weights == [2] and not (header or options.nodes) and all(is_label(row.cells[-1]) for row in body):
         raise edges.undecided_nodes(present)
-    parser = Parser(
-        text, body[0].line, total, edges.ends, weights, blank, np.array(names) if header else None
-    )
-    return parser, edges
+    titles = np.array(names) if header else None
+    return Parser(text, body[0].line, total, edges.ends, weights, blank, titles), edges
 
 
 def _commented_header(text: DelimitedText, first: Row) -> list[str]:

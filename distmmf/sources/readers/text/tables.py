@@ -47,15 +47,15 @@ def read_rows(
 
     def strips(values: list[int]) -> Iterator[np.ndarray]:
         """These columns of values. The labels and the passages are noted on the way."""
-        for place, batch in read_ahead(
-            lambda each: (each.place, parser.parse(each, values)), parser.passages()
-        ):
+        batches = read_ahead(lambda each: (each.place, parser.parse(each, values)), parser.passages())
+        for place, batch in batches:
             labels.extend(batch.labels)
             places.append(place)
             tops.append(tops[-1] + len(batch.values))
             yield batch.values
 
     if is_for_workers:
+        # This counts the rows and collects their labels, without converting a value.
         deque(strips([]), maxlen=0)
     if tops[-1]:
         choices = digest(text.delimiter, text.decimal, sorted(text.gaps), sorted(text.skipped), places)
