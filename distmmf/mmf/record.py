@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from distmmf.mmf.engine.options import Options
-from distmmf.mmf.engine.random_matrix import HELD_OUT, random_rows
+from distmmf.mmf.engine.random_matrix import held_out_entries
 from distmmf.mmf.engine.sketch import Sketch
 from distmmf.mmf.engine.survey import Survey
 from distmmf.mmf.result.factorization import Factorization
@@ -73,9 +73,9 @@ def with_probes(
 ) -> Factorization:
     """Add the random products of a surveyed matrix. Given a sparse `source`, confirm the stated error too."""
     # The survey's coordinates are the held-out columns of the sketch, folded. They are folded once more here.
-    size, random = f.shape[0], random_rows(seed, slice(0, f.shape[0]))[:, HELD_OUT]
+    size, (places, signs) = f.shape[0], held_out_entries(seed, f.shape[0])
     vectors = np.zeros((size, MORE_PROBES))
-    vectors[np.arange(size), random.indices % MORE_PROBES] = random.data
+    vectors[np.arange(size), places % MORE_PROBES] = signs
     products = np.ldexp(survey.coordinates.reshape(size, -1, MORE_PROBES).sum(axis=1), exponent)
     missed = (products - f @ vectors) / (f.norm or 1) * np.sqrt(MORE_PROBES)
     extras = {"probes": np.ldexp(survey.products, exponent), "missed_probes": missed.astype(np.float32)}

@@ -11,8 +11,8 @@ from distmmf.mmf.engine.random_matrix import (
     HELD_OUT,
     HELD_OUT_COLUMNS,
     SEARCH_COLUMNS,
+    held_out_entries,
     random_entries,
-    random_rows,
 )
 from distmmf.mmf.engine.sketch import Sketch
 from distmmf.mmf.result.factorization import Factorization
@@ -69,7 +69,7 @@ def fit_block(y: np.ndarray, w: np.ndarray) -> np.ndarray:
     return (block + block.T) / 2
 
 
-def held_out_error(
+def _held_out_error(
     sketch: Sketch,
     tuples: np.ndarray,
     rotations: np.ndarray,
@@ -79,9 +79,13 @@ def held_out_error(
     job: Job,
 ) -> tuple[np.ndarray, float]:
     """The squares of each row of `QC − HQ` on the held-out columns, and the standard error of their sum."""
-    parts = StripPasses(job, sketch.values, length=4096).map("Estimating the error", _held_out_columns)
-    y = np.concatenate(parts)
-    w = random_rows(sketch.seed, slice(0, len(y)))[:, HELD_OUT].astype(y.dtype).toarray()
+    y, w = workspace((2, sketch.values.shape[0], HELD_OUT_COLUMNS), sketch.values.dtype)
+    passes = StripPasses(job, sketch.values, length=4096)
+    for run, part in zip(passes.spans, passes.stream("Estimating the error", _held_out_columns), strict=True):
+        y[run] = part
+    places, signs = held_out_entries(sketch.seed, len(w))
+    w.fill(0)
+    w[np.arange(len(w)), places] = signs
     for side in (y, w):
         rotate_rows(side, np.array(tuples), rotations.astype(y.dtype))
     y[core_indices] -= core @ w[core_indices]
@@ -89,15 +93,14 @@ def held_out_error(
     by_row[tuples[:, 0], 0] = diagonal
     y -= np.multiply(w, by_row, out=w)
     np.square(y, out=y)
-    return y.sum(axis=1).astype(np.float64), float(
-        y.sum(axis=0, dtype=float).std(ddof=1) * np.sqrt(HELD_OUT_COLUMNS)
-    )
+    deviation = y.sum(axis=0, dtype=float).std(ddof=1) * np.sqrt(HELD_OUT_COLUMNS)
+    return y.sum(axis=1).astype(np.float64), float(deviation)
 
 
 def with_held_out_error(f: Factorization, sketch: Sketch, job: Job) -> Factorization:
     """The factorization with levels' errors that sum to the held-out estimate, and that estimate's standard error."""
     diagonal, core = (np.ldexp(part, -sketch.exponent) for part in (f.wavelet_diagonal, f.core))
-    squares, deviation = held_out_error(sketch, f.tuples, f.rotations, diagonal, f.core_indices, core, job)
+    squares, deviation = _held_out_error(sketch, f.tuples, f.rotations, diagonal, f.core_indices, core, job)
     squared_norm = float(sketch.survey.squares.sum()) or 1
     total, errors = squares.sum() / squared_norm, np.array(f.level_errors)
     # The trunk's errors stay those of its stored matrix, so that truncating it keeps them true.

@@ -32,6 +32,12 @@ def random_rows(seed: int, rows: slice | np.ndarray) -> csr_array:
     return csr_array((values.ravel(), columns.ravel(), pointers), shape=(len(columns), WIDTH))
 
 
+def held_out_entries(seed: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each of the first `size` rows, the place of its entry among the held-out columns, and its sign."""
+    columns, values = random_entries(seed, slice(0, size))
+    return columns[:, -1] - SEARCH_COLUMNS, values[:, -1]
+
+
 def _mixed(counters: np.ndarray) -> np.ndarray:
     """The SplitMix64 generator's output at these counters."""
     bits = (counters + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from distmmf.errors import InputError
 from distmmf.jobs.job import Arrays
 from distmmf.kernels.entries import find_strongest
-from distmmf.mmf.engine.random_matrix import HELD_OUT_COLUMNS, random_entries
+from distmmf.mmf.engine.random_matrix import HELD_OUT_COLUMNS, held_out_entries
 from distmmf.mmf.result.probes import PROBE_COUNT, probe_vectors
 from distmmf.sources import Source, describe_entry
 
@@ -58,7 +58,7 @@ class Survey:
 
 def coordinates_of(held_out: np.ndarray) -> np.ndarray:
     """Rows' coordinates, folded from their held-out columns of the sketch."""
-    return sum(np.hsplit(held_out.astype(np.float64), HELD_OUT_COLUMNS // COORDINATES), np.zeros(1))
+    return held_out.reshape(-1, HELD_OUT_COLUMNS // COORDINATES, COORDINATES).sum(axis=1, dtype=np.float64)
 
 
 def strongest_links(strip: csr_array, first_row: int) -> Arrays:
@@ -75,7 +75,7 @@ def survey_sparse_rows(strip: csr_array, first_row: int, seed: int = 0) -> Array
     """The part of a `Survey` that some sparse rows give."""
     height, size = strip.shape
     cells = np.repeat(np.arange(height), np.diff(strip.indptr))
-    places, signs = (entries[:, -1] for entries in random_entries(seed, slice(0, size)))
+    places, signs = held_out_entries(seed, size)
     coordinates = np.bincount(
         cells * COORDINATES + (places % COORDINATES)[strip.indices],
         strip.data * signs[strip.indices],

@@ -28,7 +28,11 @@ def _novelty(f: Factorization, strip: Source, job: Job) -> np.ndarray:
         missed, spanned = _sparse_squares(f, strip)
     else:
         shared = np.array(f.tuples), f.rotations.astype(strip.dtype), f.core_indices
-        missed, spanned = np.hstack(Passes(job, strip).map("Measuring novelty", _dense_squares, *shared))
+        passes = Passes(job, strip)
+        # Blocks of few rows spread a small strip over all workers.
+        chunk = passes.source.chunks[0]
+        passes.length = min(passes.length, chunk * -(-TILE_WIDTH // chunk))
+        missed, spanned = np.hstack(passes.map("Measuring novelty", _dense_squares, *shared))
     return np.sqrt(missed / np.maximum(missed + spanned, 1e-300))
 
 
