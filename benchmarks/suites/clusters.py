@@ -1,4 +1,8 @@
-"""Clusters from a diffusion's hierarchy, against known classes and beside Louvain and spectral clustering."""
+"""Clusters from a diffusion's hierarchy, against known classes and beside Louvain and spectral clustering.
+
+The .gml files are those of github.com/vlivashkin/community-graphs, in `gml_connected_subgraphs`. The .arff files
+are UCI's tables, as github.com/deric/clustering-benchmark has them.
+"""
 
 import warnings
 from collections.abc import Iterator
@@ -8,7 +12,9 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import scipy.io
+import scipy.sparse
 from sklearn import datasets
 from sklearn.cluster import SpectralClustering
 from sklearn.metrics import adjusted_rand_score
@@ -18,6 +24,18 @@ from sklearn.preprocessing import scale
 import distmmf
 from benchmarks.harness import Row, timed
 from benchmarks.inputs import public_files
+
+# These played no part in the choice of the default method.
+NETWORKS = (
+    "cora",
+    "Operating_Systems",
+    "Human_Computer_Interaction",
+    "eu-core",
+    "news_5cl1_0.1",
+    "polbooks",
+    "karate",
+)
+TABLES = "segment", "vehicle", "wisc", "dermatology", "glass", "zoo"
 
 
 def _neighbours(points: np.ndarray) -> Any:
@@ -47,6 +65,15 @@ def _labelled_graphs(large: bool) -> Iterator[tuple[str, Any, np.ndarray]]:
         20_000 if large else 3000, 8, centers=12, cluster_std=3, random_state=0
     )
     yield "overlapping blobs", _neighbours(points), classes
+    for path in public_files(*(f"{name}.gml" for name in NETWORKS)):
+        network = nx.Graph(nx.read_gml(path, label="id"))
+        weights = scipy.sparse.csr_matrix(nx.to_numpy_array(network, weight=None))
+        yield path.stem, weights, np.array([str(known) for _, known in network.nodes(data="gt")])
+    for path in public_files(*(f"{name}.arff" for name in TABLES)):
+        lines = (line.strip() for line in path.read_text(errors="ignore").splitlines())
+        table = pd.DataFrame([line.split(",") for line in lines if line and line[0] not in "%@"])
+        features = table.iloc[:, :-1].apply(pd.to_numeric, errors="coerce")
+        yield path.stem, _neighbours(scale(features.fillna(features.mean()))), table.iloc[:, -1].to_numpy(str)
 
 
 def _hierarchy(graph: Any, count: int) -> Any:

@@ -30,6 +30,7 @@ def run(folder: Path, large: bool) -> Iterator[Row]:
     yield from thin_factors()
     yield from sparse_systems(200 if large else 50)
     yield from preconditioners(5000 if large else 2500)
+    yield from couplings(write_kernel(folder / "kernel.zarr", 32_768 if large else 4096))
 
 
 def _random(size: int) -> np.ndarray:
@@ -98,6 +99,18 @@ def preconditioners(size: int) -> Iterator[Row]:
         steps = ", ".join(f"{rival} {_cg_steps(shifted, each, 300)}" for rival, each in rivals.items())
         note = f"{found.method}: {_cg_steps(shifted, found, 300)} steps; {steps}"
         yield Row(f"preconditioner, {name}, m = {size:,}", seconds, note=note)
+
+
+def couplings(stored: Path) -> Iterator[Row]:
+    """Many solves repay a compression, and a matrix that is compressed already has its couplings for nothing."""
+    b = _random(zarr.open_array(stored).shape[0])
+    alone, found = timed(partial(distmmf.solve, stored, b, SHIFT))
+    seconds, kept = timed(partial(distmmf.preconditioner, stored, shift=SHIFT))
+    yield Row(f"preconditioner, m = {len(b):,}", seconds, "one solve", alone, _note(found))
+    seconds, found = timed(partial(distmmf.solve, stored, b, SHIFT, preconditioner=kept))
+    yield Row("a solve with it", seconds, "one without", alone, _note(found))
+    seconds, found = timed(partial(distmmf.solve, distmmf.compress(stored, tolerance=1e-4), b, SHIFT))
+    yield Row("solve of its compression to 1e-4", seconds, "that of the matrix", alone, _note(found))
 
 
 def _cg_steps(matrix: Any, preconditioner: Any, most: int) -> int:

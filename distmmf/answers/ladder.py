@@ -118,13 +118,13 @@ class Ladder:
                 if attempt.finish(patience):
                     return attempt
             if built := rung.build():
-                logger.debug("Built a preconditioner: %s", built[-1].method)
-                if built[-1].is_exact:
+                logger.debug("Built a preconditioner: %s", built[0].method)
+                if built[0].is_exact:
                     candidates, attempt = built, None
                     break
-                # But for a constant, this is the Kullback-Leibler divergence from the matrix.
-                candidates = sorted([*candidates, *built], key=lambda each: each.logdet + each.surplus)
-                attempt = None
+                candidates, attempt = [*built, *candidates], None
+                if vectors > 1:
+                    candidates = self._closest_first(candidates)
         attempt = attempt or begin(candidates)
         attempt.finish(np.inf)
         return attempt
@@ -142,6 +142,18 @@ class Ladder:
             if built := rung.build():
                 return built[0]
         return None
+
+    def _closest_first(self, candidates: list[Whitening]) -> list[Whitening]:
+        """The closer an approximation is, the less the whitened matrix turns random vectors. This takes one pass."""
+        plain = [each for each in candidates if isinstance(each, Diagonal)]
+        if len(tried := [each for each in candidates if each not in plain]) < 2:
+            return candidates
+        probes = np.random.default_rng(self._matrix.seed).standard_normal((2, self._matrix.size))
+        spread = np.vstack([each.backward(probes) for each in tried])
+        products = np.split(self._matrix.multiply(spread) + self._shift * spread, len(tried))
+        images = (each.forward(product) for each, product in zip(tried, products, strict=True))
+        cosines = [abs(np.vdot(probes, image)) / np.linalg.norm(image) for image in images]
+        return [tried[place] for place in np.argsort(np.negative(cosines), kind="stable")] + plain
 
     def _step_cost(self, vectors: int) -> float:
         return self._matrix.multiply.cost(vectors) + _STEP_COST * vectors * self._matrix.size
@@ -285,7 +297,6 @@ class Ladder:
             built.append(
                 WithLowRank(Diagonal.level(self._shift, size), spikes.factor, "low rank", to_full_height)
             )
-            built[-1].surplus = size * (level / self._shift - 1)
         if level > 10 * self._shift:
             built.append(WithLowRank(Diagonal.level(level, size), spikes.factor, "low rank"))
         return built

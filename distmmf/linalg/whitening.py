@@ -17,8 +17,6 @@ class Whitening(ABC):
     """What users are told that it is."""
     logdet: float
     """`log det P`."""
-    surplus: float = 0
-    """About `tr(P⁻¹ C) − m`. For most approximations it is near zero."""
     rank: int = 0
     """Of the low-rank part of `P`."""
     is_exact: bool = False
