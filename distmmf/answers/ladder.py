@@ -22,6 +22,8 @@ from distmmf.answers.matrix import Matrix
 from distmmf.answers.multiresolution import CompressedParts, Multiresolution
 from distmmf.compression.result import Compressed
 from distmmf.errors import InputError, TooLargeError
+from distmmf.jobs.identity import digest_of
+from distmmf.jobs.records import Arrays
 from distmmf.linalg.cholesky import (
     BYTES_PER_FACTOR_ENTRY,
     LEAST_ORDERING_COST,
@@ -144,16 +146,22 @@ class Ladder:
         return None
 
     def _closest_first(self, candidates: list[Whitening]) -> list[Whitening]:
-        """The closer an approximation is, the less the whitened matrix turns random vectors. This takes one pass."""
         plain = [each for each in candidates if isinstance(each, Diagonal)]
         if len(tried := [each for each in candidates if each not in plain]) < 2:
             return candidates
+        name = f"closeness-{digest_of([each.mark for each in tried])}"
+        cosines = self._matrix.job.checkpoint(name, partial(self._closeness, tried))["cosines"]
+        return [tried[place] for place in np.argsort(-cosines, kind="stable")] + plain
+
+    def _closeness(self, tried: list[Whitening]) -> Arrays:
+        """The closer an approximation is, the less the whitened matrix turns random vectors. This takes one pass."""
         probes = np.random.default_rng(self._matrix.seed).standard_normal((2, self._matrix.size))
         spread = np.vstack([each.backward(probes) for each in tried])
         products = np.split(self._matrix.multiply(spread) + self._shift * spread, len(tried))
         images = (each.forward(product) for each, product in zip(tried, products, strict=True))
-        cosines = [abs(np.vdot(probes, image)) / np.linalg.norm(image) for image in images]
-        return [tried[place] for place in np.argsort(np.negative(cosines), kind="stable")] + plain
+        return {
+            "cosines": np.array([abs(np.vdot(probes, image)) / np.linalg.norm(image) for image in images])
+        }
 
     def _step_cost(self, vectors: int) -> float:
         return self._matrix.multiply.cost(vectors) + _STEP_COST * vectors * self._matrix.size
