@@ -40,11 +40,11 @@ from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS
 
 logger = logging.getLogger("distmmf")
 
-LARGEST_FACTOR_BYTES = 2**30
-"""Of an exact factor."""
+LARGEST_FACTOR_BYTES = 3 * 2**29
+"""The most that an exact factor may take. OpenBLAS's threaded Cholesky factorization can crash on larger ones."""
 _SHORTEST_TRIAL = 4
 # About this many steps remain with a preconditioner that is good, but not exact.
-_STEPS_WITH_AN_APPROXIMATION = 20
+_USUAL_STEPS = 20
 # A remainder's diagonal is a difference, so below this share of the whole it is only rounding.
 _LEAST_REMAINDER = 1e-9
 # A matrix counts as local if a low-rank part lowers its neighbours' log-determinant by less than this for each row.
@@ -101,7 +101,8 @@ class Ladder:
         self._is_kept, self._needs_definite = is_kept, needs_definite
         self._sizes = matrix.row_sizes(shift)
         self._is_local = True
-        self._most_bytes = min(LARGEST_FACTOR_BYTES, matrix.memory)
+        runner = matrix.job.runner
+        self._most_bytes = min(LARGEST_FACTOR_BYTES, matrix.memory, runner.memory * runner.slots // 2)
 
     def climb(self, begin: Callable[[list[Whitening]], A], vectors: int, repeats: float = 1) -> A:
         """The first attempt that finishes, or else the last. It multiplies `vectors`, and is made `repeats` times.
@@ -183,15 +184,21 @@ class Ladder:
         if size > self._options.least_core(size):
             rungs.append(Rung(2 * reading + _NEIGHBOURS_COST * size, lambda: [self._neighbours_alone]))
             if width := self._sketch_width:
-                arithmetic = FLOP_COST * width * (10 * size * self._rank + 30 * width**2)
+                arithmetic = 2 * FLOP_COST * width * (10 * size * self._rank + 30 * width**2)
                 rungs.append(Rung(2 * reading + arithmetic, self._low_rank))
-        if matrix.is_small or (not self._is_kept and 8 * size**2 <= self._most_bytes // 2):
-            cost = 0 if matrix.is_small else size**2 * (FLOP_COST * size / 3 + 3)
-            cheaper = sum(rung.cost + _STEPS_WITH_AN_APPROXIMATION * step_cost < cost for rung in rungs)
-            rungs.insert(cheaper, Rung(cost, partial(self._exactly, self._dense_cholesky)))
+        fits = matrix.is_small or 8 * size**2 <= self._most_bytes
+        cost = 0 if matrix.is_small else size**2 * (FLOP_COST * size / 3 + 3)
+        exact = Rung(cost, partial(self._exactly, self._dense_cholesky))
+        # A kept preconditioner should be small, so it is a dense factor only if the small ones do poorly.
+        is_last_resort = self._is_kept and not matrix.is_small
+        if fits and not is_last_resort:
+            rungs.insert(sum(rung.cost + _USUAL_STEPS * step_cost < cost for rung in rungs), exact)
         yield from rungs
         # About five steps remain even with couplings. Unless the matrix is local, they help only where all else fails.
-        yield Rung(4 * reading + _COUPLINGS_COST * size, least_patience=5 if self._is_local else 100)
+        patience = max((4 * reading + _COUPLINGS_COST * size) / step_cost, 5 if self._is_local else 100)
+        if fits and is_last_resort:
+            yield exact._replace(least_patience=min(patience, _USUAL_STEPS))
+        yield Rung(0, least_patience=patience)
         with suppress(TooLargeError):
             parts = CompressedParts.of(matrix, self._shift, self._sizes)
             yield from self._compressed_rungs(parts)
@@ -206,7 +213,7 @@ class Ladder:
             yield Rung(0, coupled.copy)
         else:
             for rung in self._complete_factor_rungs(parts.couplings, parts.coupled):
-                yield rung._replace(least_patience=_STEPS_WITH_AN_APPROXIMATION)
+                yield rung._replace(least_patience=_USUAL_STEPS)
 
     def _sparse_rungs(self) -> Iterator[Rung]:
         matrix = self._matrix

@@ -43,7 +43,7 @@ _BANDS, _MOST_SLOTS_TO_MIRROR, _MOST_VECTORS_TO_MIRROR = 8, 16, 128
 
 # Rough nanoseconds of one core. Only their ratios matter, and no clock is read, so that runs repeat exactly.
 FLOP_COST = 0.012
-_HELD_BYTE_COST, _COPIED_ENTRY_COST, _COMPUTED_ENTRY_COST = 0.05, 0.3, 1.0
+_HELD_BYTE_COST, _COPIED_BYTE_COST, _COMPUTED_ENTRY_COST = 0.06, 0.15, 1.2
 _OPERATOR_ROW_COST = 30
 _NONZERO_COST, _NONZERO_COST_PER_VECTOR = 0.6, 0.15
 
@@ -90,8 +90,10 @@ class Multiplier:
             return self.cost(source.shape[0])
         elif (factor := source.factor()) is not None:
             each = 2 * FLOP_COST * factor.shape[1]
+        elif source.reads_part_of_a_chunk:
+            each = _COPIED_BYTE_COST * source.dtype.itemsize
         else:
-            each = _COPIED_ENTRY_COST if source.reads_part_of_a_chunk else _COMPUTED_ENTRY_COST
+            each = _COMPUTED_ENTRY_COST
         return each * source.shape[0] * source.shape[1]
 
     @cached_property
