@@ -1,7 +1,8 @@
 """Numbers that stand for gaps without being declared, such as -99.99. Read as values, they would swamp the rest.
 
 A number is suspect if it looks like a code, is an extreme, repeats, and lies far from all other values. The more it
-looks like a code, the less is asked of the rest. A large input is searched block by block as it is read.
+looks like a code, the less is asked of the rest. A large input is searched block by block as it is read. A value can
+stand out in a small block by chance, so a suspect gets a second look in a window that does not depend on the blocks.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +19,14 @@ from distmmf.runtime.threads import read_ahead
 from distmmf.sources.arrays import ArraySource, DaskSource
 from distmmf.sources.protocol import Source, describe_entry, describe_index, spans
 from distmmf.sources.sparse import SparseRows, SparseSource, WatchedRows
+from distmmf.sources.staging import block_shape
 from distmmf.sources.views import BlockCheck, Watched
 
 _ENTRIES_AT_ONCE = 2**22
 _MOST_ENTRIES_UP_FRONT = 2**25
 _SAMPLED_ROWS = 64
+_WINDOW = 2048
+"""The side of the square in which a suspect gets its second look."""
 _HUGE = 1e19
 """From here on lie the fill values of floats, such as 1e20 and 9.97e36."""
 _UNLIKE, _ROUND, _POSSIBLE, _LIKELY, _SURE = range(5)
@@ -79,41 +83,92 @@ def watch_matrix(matrix: Source) -> Source:
 
     It may also be only the last rows of a matrix.
     """
+    search = _MatrixSearch()
     if isinstance(matrix, SparseSource):
-        _search_matrix(matrix, matrix.matrix, 0, 0)
+        search(matrix, matrix.matrix, 0, 0)
     elif isinstance(matrix, ArraySource):
         array, dtype = matrix.array, matrix.dtype
-        _in_bands(lambda rows: _search_matrix(matrix, np.asarray(array[rows], dtype), rows.start, 0), array)
+        _in_bands(lambda rows: search(matrix, np.asarray(array[rows], dtype), rows.start, 0), array)
     else:
-        return _watched(matrix, _search_matrix)
+        return _watched(matrix, search)
     return matrix
 
 
-@np.errstate(all="ignore")
-def _search_matrix(matrix: Source, block: Any, top: int, left: int) -> None:
+class _Look(NamedTuple):
+    """What a square on the diagonal shows of a number."""
+
+    is_ordinary: bool
+    repeats: int
+    """How often the square has it off the diagonal."""
+    is_empty: bool
+
+
+class _MatrixSearch:
     """An entry is suspect if it is a code, has eight times the size of the rest, and is too large for its diagonal."""
-    values, offset = block if isinstance(block, np.ndarray) else block.data, matrix.shape[1] - matrix.shape[0]
-    for edge in _outermost(values):
-        if -9 < edge < 99 or (kind := _likeness(edge[None], 1 if edge > 0 else -1)[0]) < _POSSIBLE:
-            continue
-        rows, columns = (block == edge).nonzero()
-        rest = np.abs(values[values != edge]).max(initial=0)
-        is_apart = np.count_nonzero(values / edge > (1e-3 if kind == _SURE else 1 / 8)) == len(rows)
-        off_diagonal = np.flatnonzero(top + rows + offset != left + columns)
-        if not is_apart or len(off_diagonal) < (3 if kind == _POSSIBLE else 1):
-            continue
-        row, column = top + int(rows[off_diagonal[0]]), left + int(columns[off_diagonal[0]])
-        diagonal = [
-            max(0, float(matrix.read(slice(own, own + 1), slice(own + offset, own + offset + 1))[0, 0]))
-            for own in (row, column - offset if column >= offset else row)
-        ]
-        # No entry of a covariance, a kernel or a Laplacian exceeds the geometric mean of its two diagonal entries.
-        if max(rest, *diagonal) > 0 and abs(edge) > 1.01 * np.prod(np.sqrt(diagonal)):
-            raise InputError(
-                f"{_shown(matrix.dtype.type(edge))} lies far {'below' if edge < 0 else 'above'} the other entries of "
-                f"{matrix.name}, as at {describe_entry(matrix, row, column)}, and may mark gaps, which a matrix cannot "
-                "have; fill them, or pass --missing none if it is a value (missing=(), which open_matrix takes too)"
-            )
+
+    def __init__(self) -> None:
+        self._looks: dict[tuple[float, int], _Look] = {}
+
+    @np.errstate(all="ignore")
+    def __call__(self, matrix: Source, block: Any, top: int, left: int) -> None:
+        values = block if isinstance(block, np.ndarray) else block.data
+        offset = matrix.shape[1] - matrix.shape[0]
+        for edge in _outermost(values):
+            if -9 < edge < 99 or (kind := _likeness(edge[None], 1 if edge > 0 else -1)[0]) < _POSSIBLE:
+                continue
+            if _has_company(values, edge, share := 1e-3 if kind == _SURE else 1 / 8):
+                continue
+            if (look := self._second_look(matrix, edge, share, top - top % _WINDOW)).is_ordinary:
+                continue
+            rows, columns, entries = _off_diagonal(block, top + offset - left)
+            places = np.flatnonzero(entries == edge)
+            if not len(places) or (kind == _POSSIBLE and max(len(places), look.repeats) < 3):
+                continue
+            # A bipartite graph of one weight has nothing near its diagonal.
+            if look.is_empty and len(places) == len(entries):
+                continue
+            row, column = top + int(rows[places[0]]), left + int(columns[places[0]])
+            if not _fits_diagonal(matrix, edge, row, column - offset if column >= offset else row):
+                raise InputError(
+                    f"{_shown(matrix.dtype.type(edge))} lies far {'below' if edge < 0 else 'above'} the other entries "
+                    f"of {matrix.name}, as at {describe_entry(matrix, row, column)}, and may mark gaps, which a matrix "
+                    "cannot have; fill them, or pass --missing none if it is a value (missing=(), which open_matrix "
+                    "takes too)"
+                )
+
+    def _second_look(self, matrix: Source, edge: float, share: float, top: int) -> _Look:
+        if (edge, top) not in self._looks:
+            left = top + matrix.shape[1] - matrix.shape[0]
+            square = matrix.read(slice(top, top + _WINDOW), slice(left, left + _WINDOW))
+            entries = _off_diagonal(square, 0)[2]
+            count = int(np.count_nonzero(entries == edge))
+            # A graph or a stencil may have one weight, or one large weight that comes with either sign.
+            is_mirrored = (entries == -edge).any() and not _has_company(entries, -edge, share)
+            is_weight = count > 0 and (count == len(entries) or is_mirrored)
+            is_ordinary = bool(is_weight) or _has_company(square, edge, share)
+            self._looks[edge, top] = _Look(is_ordinary, count, not len(entries))
+        return self._looks[edge, top]
+
+
+def _has_company(values: np.ndarray, edge: float, share: float) -> bool:
+    """Whether another value has its sign and more than this share of its size."""
+    return bool(((values / edge > share) & (values != edge)).any())
+
+
+def _off_diagonal(block: Any, diagonal: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows, columns and values of the nonzero entries, but for the diagonal that begins in this column."""
+    rows, columns = block.nonzero()
+    is_off = rows + diagonal != columns
+    return rows[is_off], columns[is_off], block[rows, columns][is_off]
+
+
+def _fits_diagonal(matrix: Source, edge: float, *rows: int) -> bool:
+    """No entry of a covariance, a kernel or a Laplacian exceeds the geometric mean of its two diagonal entries."""
+    offset = matrix.shape[1] - matrix.shape[0]
+    own = np.ravel([matrix.read(slice(row, row + 1), slice(row + offset, row + offset + 1)) for row in rows])
+    # A row that is missing as a whole has the marker on its diagonal too.
+    sizes = np.where((own == edge) & (edge < 0), 0, np.abs(own))
+    return bool(abs(edge) <= 1.01 * np.sqrt(sizes).prod())
 
 
 def _outermost(values: np.ndarray) -> list[Any]:
@@ -132,7 +187,10 @@ def watch_table(table: Source) -> Source:
     if isinstance(table, SparseSource):
         _search_table(table, table.matrix, 0, 0)
     elif isinstance(table, DaskSource):
-        return table.mapped(partial(_refuse_markers, name=table.name, is_all=False))
+        # A chunk cannot take a second look, so small ones are joined first, as a job would join them.
+        joined = table.array.rechunk(block_shape(table.shape, table.chunks, table.dtype.itemsize))
+        search = partial(_search_chunk, table.name, joined.npartitions == 1)
+        return table.replace(array=joined).mapped(search)
     elif isinstance(table, ArraySource) and table.array.size <= _MOST_ENTRIES_UP_FRONT:
         _search_table(table, table.array, 0, 0)
     elif table.shape[0] * table.shape[1] <= _ENTRIES_AT_ONCE // 4 and not (table.is_lazy or table.is_sparse):
@@ -144,40 +202,61 @@ def watch_table(table: Source) -> Source:
 
 def _search_table(table: Source, block: Any, top: int, left: int) -> None:
     def search(rows: slice) -> None:
-        _refuse_markers(block[rows], table.name, block[rows].shape == table.shape, table.column_labels, left)
+        band = block[rows]
+        for marker, column in (found := _all_markers(band, band.shape == table.shape)).items():
+            if not _is_ordinary_nearby(table, marker, band, top + rows.start, left, column):
+                place = f"column {describe_index(table.column_labels, left + column)} of {table.name}"
+                raise _refusal([marker, *(other for other in found if other != marker)], place)
 
     if isinstance(block, np.ndarray):
         _in_bands(search, block)
     else:
-        _refuse_markers(block.data[:, None], table.name, block.shape == table.shape)
+        _search_chunk(table.name, block.shape == table.shape, block.data[:, None])
+
+
+def _search_chunk(name: str, is_all: bool, block: np.ndarray) -> None:
+    if found := _all_markers(block, is_all):
+        raise _refusal(list(found), name)
+
+
+def _is_ordinary_nearby(
+    table: Source, marker: float, band: np.ndarray, top: int, left: int, column: int
+) -> bool:
+    """Whether more rows of the table clear a number that is suspect in a short band of it."""
+    width = min(table.shape[1], _WINDOW)
+    height = min(table.shape[0], _WINDOW**2 // width)
+    if len(band) >= height:
+        return False
+    first = np.clip(top - (height - len(band)) // 2, 0, table.shape[0] - height)
+    start = np.clip(left + column - width // 2, 0, table.shape[1] - width)
+    window = table.read(slice(first, first + height), slice(start, start + width))
+    # The window must show the number as often as the rules ask, or it could not have found it suspect.
+    is_shown = int((window == marker).sum()) >= min(3, int((band == marker).sum()))
+    return is_shown and marker not in _all_markers(window, window.shape == table.shape)
 
 
 @np.errstate(all="ignore")
-def _refuse_markers(
-    block: np.ndarray, name: str, is_all: bool, labels: np.ndarray | None = None, left: int | None = None
-) -> None:
-    """`left` is the place of the block's first column in the table, where that is known."""
-    if not block.size or block.dtype == bool:
-        return
+def _all_markers(block: np.ndarray, is_all: bool) -> dict[float, int]:
+    """The suspect numbers, each with a column that shows it. `is_all` says that the block is the whole table."""
     found: dict[float, int] = {}
     # One marker may hide another, as -999 does -99.99.
-    while more := _find_markers(block, is_all):
+    while block.size and block.dtype != bool and (more := _find_markers(block, is_all)):
         found |= more
         block = np.where(np.isin(block, list(more)), np.nan, block)
-    if not found:
-        return
-    marker, column = next(iter(found.items()))
-    where = "" if left is None else f"column {describe_index(labels, left + column)} of "
-    shown = list(map(_shown, found))
-    raise InputError(
-        f"{shown[0]} lies far {'below' if marker < 0 else 'from'} the other values in {where}{name}, and may "
+    return found
+
+
+def _refusal(markers: list[float], place: str) -> InputError:
+    shown = list(map(_shown, markers))
+    return InputError(
+        f"{shown[0]} lies far {'below' if markers[0] < 0 else 'from'} the other values in {place}, and may "
         f"mark gaps; pass {' '.join(f'--missing {each}' for each in shown)} or --missing none, beside any others "
         f"(missing=[{', '.join(shown)}] or missing=['none'], which open_table takes too)"
     )
 
 
 def _find_markers(block: np.ndarray, is_all: bool) -> dict[float, int]:
-    """The suspect numbers, each with a column that shows it."""
+    """Those among the extremes."""
     found: dict[float, int] = {}
     least, greatest = _extremes(block)
     for edges, sign in ((least, -1), (greatest, 1)):

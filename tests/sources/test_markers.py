@@ -9,6 +9,7 @@ import zarr
 
 import distmmf
 from distmmf import InputError, open_table
+from distmmf.sources.protocol import spans
 from tests.sources.reading import whole
 from tests.sources.test_files import anndata_store
 
@@ -163,3 +164,43 @@ def test_large_entries_of_a_matrix_are_no_markers():
         np.float16(weights * 60),
     ):
         np.testing.assert_array_equal(whole(distmmf.open_matrix(honest)), honest)
+
+
+def test_the_weights_of_graphs_and_stencils_are_no_markers():
+    beside = np.eye(9, k=1) + np.eye(9, k=-1)
+    signs = np.triu(RNG.integers(-1, 2, (9, 9)), 1)
+    weights = np.ones((9, 9)) + 254 * beside
+    for honest in (
+        64 * np.eye(9) - 128 * beside,
+        255 * beside + np.eye(9),
+        127 * (signs + signs.T) + (signs + signs.T == 0),
+        weights - np.diag(weights.sum(axis=0)),
+    ):
+        for data in (honest, sp.csr_array(honest)):
+            np.testing.assert_array_equal(whole(distmmf.open_matrix(data)), honest)
+
+
+@pytest.mark.parametrize("side", [4, 8, 16])
+def test_a_matrix_is_judged_alike_in_any_blocks(tmp_path, side):
+    def read_in_blocks(name, matrix):
+        zarr.create_array(tmp_path / name, data=matrix, chunks=(side, side))
+        source, parts = distmmf.open_matrix(tmp_path / name), spans(16, side)
+        return np.block([[source.read(rows, columns) for columns in parts] for rows in parts])
+
+    distances = np.abs(np.arange(16.0) - np.arange(16)[:, None])
+    capped = (60 * distances).clip(1, 255)
+    np.testing.assert_array_equal(read_in_blocks("capped", capped), capped)
+    distances[:4, 12:] = distances[12:, :4] = -999
+    with pytest.raises(InputError, match="-999 lies far below"):
+        read_in_blocks("marked", distances)
+
+
+def test_a_table_is_judged_alike_in_any_blocks(tmp_path, monkeypatch):
+    values = RNG.uniform(-120, 20, SHAPE).round()
+    values[:20, 0] = [-99] * 10 + [0, 1, 2, 3, 4] * 2
+    np.testing.assert_array_equal(whole(open_table(dask.array.from_array(values, 20))), values)
+    monkeypatch.setattr("distmmf.sources.markers._ENTRIES_AT_ONCE", 400)
+    zarr.create_array(tmp_path / "t.zarr", data=values, chunks=(20, 6))
+    np.testing.assert_array_equal(open_table(tmp_path / "t.zarr").read(slice(20), slice(6)), values[:20])
+    with pytest.raises(InputError, match="--missing -99 "):
+        open_table(values[:20])

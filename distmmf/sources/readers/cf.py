@@ -114,7 +114,7 @@ class ValidRange:
             measured = self._like_measurements(values[is_outside], values[(low <= values) & (values <= high)])
         if len(measured):
             raise InputError(
-                f"{self.name} has values such as {measured[0]:g} outside its valid range, {low:g} to {high:g}, which "
+                f"{self.name} has values such as {measured[0]!s} outside its valid range, {low:g} to {high:g}, which "
                 "may date from before they were changed; pass --missing none to keep them, or --missing invalid if "
                 "they are gaps (missing=() or missing='invalid', which open_table takes too)"
             )
