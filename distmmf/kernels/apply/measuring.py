@@ -46,7 +46,7 @@ class Pool(NamedTuple):
     rotated: np.ndarray
     """(slots, width) of `R`, in the panel's dtype."""
     basis: np.ndarray
-    """(slots + order, width) of `Q`, in float64 and zero at first. Its columns are in the order of `columns`."""
+    """(slots + order, width) of `Q`, in float64 and zero between slabs. Its columns are in the order of `columns`."""
     columns: np.ndarray
     """(width,): the slab's columns as their own rows enter the pool, so that related ones share a block."""
     rows: np.ndarray
@@ -96,6 +96,8 @@ def measure_slab(
     for slot in range(len(rows)):
         if rows[slot, 0] >= 0:
             _put_back(panel, slab, rows[slot, 0], rotated, slot)
+            for j in range(0, basis.shape[1], BLOCK):
+                store(basis, slot * basis.shape[1] + j, BLOCK, zeros(basis))
     return squares
 
 

@@ -193,13 +193,13 @@ class _Tasks:
             np.zeros(width, np.int64),
             np.empty((count, 2), np.int64),
         )
+        pool.basis.fill(0)
         arrivals, slots = read_only(arrivals), read_only(slots)
         rounded, exact = read_only(self.rotations.astype(panel.dtype)), read_only(self.rotations)
         squares, shares = 0.0, np.zeros(len(slots))
         scratch = rotation_scratch(panel, slots) if order > 4 else None
         for columns in spans(panel.shape[1], width):
             left = columns.start
-            pool.basis.fill(0)
             slab = Slab(left, columns.stop - left, top, diagonal_row + left, keeps_wavelets)
             squares += measure_slab(panel, slab, pool, arrivals, slots, rounded, exact, shares, scratch)
         return squares, shares
