@@ -12,12 +12,11 @@ from benchmarks.systems import by_cholesky, dense_systems
 
 
 def run(folder: Path, large: bool) -> Iterator[Row]:
-    """Each matrix's seeds share one preconditioner, or matrices this small would often get an exact factor."""
+    """Each matrix's seeds share one preconditioner, which is built in too little memory for an exact factor."""
     size, seeds = 2500, 60 if large else 10
     for name, matrix, shift in dense_systems(size):
-        estimate = partial(
-            distmmf.logdet, matrix, shift, preconditioner=distmmf.preconditioner(matrix, shift=shift)
-        )
+        kept = distmmf.preconditioner(matrix, shift=shift, memory_limit="240MB")
+        estimate = partial(distmmf.logdet, matrix, shift, preconditioner=kept)
         seconds, found = timed(lambda: [estimate(seed=seed) for seed in range(seeds)])  # noqa: B023
         truth = by_cholesky(matrix, shift)[1]
         scores = np.array([(each.value - truth) / each.standard_error for each in found])

@@ -83,9 +83,11 @@ def by_polynomial(multiply: Product, size: int, end: End) -> Correction:
 def _bounds(multiply: Product, size: int) -> tuple[float, float]:
     """About the ends of the spectrum, from a short run of Lanczos' method. Slight errors only slow the search."""
     start = np.random.default_rng(0).standard_normal((1, size))
-    run = Iteration.begin(start, start, np.full(1, -1.0))
-    for _ in range(min(size, _STEPS_FOR_BOUNDS)):
-        run.step(multiply, np.asarray)
-    values = eigvalsh_tridiagonal(*run.tridiagonal(0))
+    # The run takes squares, which would overflow or vanish at an extreme scale.
+    scale = np.abs(multiply(start)).max() or 1.0
+    run = Iteration.begin(start, start, np.zeros(1))
+    while len(run.active) and run.taken < min(size, _STEPS_FOR_BOUNDS):
+        run.step(lambda rows: multiply(rows) / scale, np.asarray)
+    values = scale * eigvalsh_tridiagonal(*run.tridiagonal(0))
     margin = 0.01 * (values[-1] - values[0])
     return values[0] - margin, values[-1] + margin

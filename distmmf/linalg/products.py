@@ -165,7 +165,7 @@ class Multiplier:
 
     def _by_sparse_matrix(self, matrix: csr_array, x: np.ndarray) -> np.ndarray:
         """With more than two vectors, the product is fastest if they lie side by side in memory."""
-        size, runner, are_rows = matrix.shape[0], self._job.runner, len(x) <= 2
+        size, runner, are_rows = matrix.shape[0], self._job.runner, len(x) in (1, 2)
         given = np.ascontiguousarray(x if are_rows else x.T, np.float64)
         out = np.empty((len(x), size) if are_rows else (size, len(x)))
         kernel = multiply_rows if are_rows else multiply_columns

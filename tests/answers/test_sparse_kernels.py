@@ -16,13 +16,22 @@ def definite(size, degree):
     return scipy.sparse.csr_array(scipy.sparse.diags_array(graph.sum(axis=1) + 0.5) - 0.9 * graph)
 
 
-@pytest.mark.parametrize("vectors", [1, 2, 3, 8, 9, 16, 21])
+@pytest.mark.parametrize("vectors", [0, 1, 2, 3, 8, 9, 16, 21])
 def test_products_of_any_width(monkeypatch, vectors):
     matrix = scipy.sparse.random_array((70, 50), density=0.05, rng=0)
     x = np.random.default_rng(0).normal(size=(50, vectors))
     assert_close(distmmf.multiply(matrix, x), matrix @ x, atol=1e-14)
     monkeypatch.setattr(products, "COST_WORTH_THREADS", 0)
     assert_close(distmmf.multiply(matrix, x), matrix @ x, atol=1e-14)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+@pytest.mark.parametrize("smallest", [False, True])
+def test_eigenpairs_at_an_extreme_scale(scale, smallest):
+    matrix = random_graph(70, 6)
+    values = np.linalg.eigvalsh(matrix.toarray())
+    found = distmmf.eigenpairs(matrix * scale, 3, smallest=smallest)
+    assert_close(found.values / scale, values[:3] if smallest else values[:-4:-1])
 
 
 def test_any_changed_entry_spoils_symmetry():
