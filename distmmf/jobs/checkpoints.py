@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from distmmf.errors import ChangedInputError, InputError, NotAccurateEnoughError, TryAgainError
 from distmmf.jobs.identity import digest_of
 from distmmf.jobs.records import RECORDS
+from distmmf.store.files import concurrently
 from distmmf.store.folder import Folder, Location, open_folder
 from distmmf.store.lock import Lock
 from distmmf.store.outputs import Output
@@ -75,5 +76,4 @@ def _leftovers(homes: list[Folder]) -> list[Folder]:
 def _discard(folders: list[Folder], lock: Lock) -> None:
     with suppress(OSError, TryAgainError):
         if lock.is_held():
-            for folder in folders:
-                remove_checkpoints(folder)
+            concurrently(remove_checkpoints, folders)

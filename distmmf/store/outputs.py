@@ -73,14 +73,14 @@ class Output(ABC):
     def locked(self, inputs: Iterable[Location | None] = ()) -> Iterator[Self]:
         """Check the place and hold it. A place that gets no output is left as it was found."""
         self.check(inputs)
-        existed = self.folder.exists()
+        is_new = self.folder.is_local and not self.folder.exists()
         try:
             with Lock(self.work, self.folder.url) as self.lock:
                 # Another job may have finished here in the meantime.
                 self._inspect()
                 yield self
         finally:
-            if not existed:
+            if is_new:
                 self.folder.remove_if_empty()
 
     def require_vacant(self) -> None:
