@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("distmmf")
 
 _NAME_OF_IDS = re.compile(r"(.*[ _.-])?(id|index|label|node|row|vertex)", re.IGNORECASE)
+_IDS_OR_VECTOR = "column {column} of {path} may name the rows or be a vector; pass --ids or --no-ids"
 
 ids_option = click.option(
     "--ids/--no-ids",
@@ -34,23 +35,37 @@ def read_vectors(path: str, size: int, labels: np.ndarray | None, has_ids: bool 
     import numpy as np
     import pandas as pd
 
+    from distmmf.sources.csv_output import as_cell
+
     if path.endswith(".npy") and "://" not in path and not has_ids:
         try:
             return np.load(path)
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"cannot read {path} as an array of numbers: {error}") from None
-    table = _open(path, size, has_ids)
+    by_number, is_in_doubt = _labels_by_number(labels), False
+    try:
+        table = _open(path, size, has_ids)
+    except InputError as error:
+        # A reader asks about a first column that rises or falls, which the matrix's labels may settle.
+        try:
+            table, is_in_doubt = _open(path, size, False if has_ids is None else has_ids), True
+        except InputError:
+            raise error from None
     frame = pd.DataFrame(table.read(slice(None), slice(None)), table.row_labels, table.column_labels)
     if table.row_labels is None:
-        by_number = _labels_by_number(labels)
         column = _column_of_ids(frame, by_number, labels is not None, path) if has_ids is None else None
         if column is None:
+            if is_in_doubt:
+                raise InputError(_IDS_OR_VECTOR.format(column=0, path=path))
             return frame.to_numpy()
         logger.info("Column %d of %s names its rows; --no-ids would read it as a vector", column, path)
         ids = [by_number.get(number, int(number)) for number in frame.iloc[:, column]]
         frame = frame.iloc[:, np.arange(frame.shape[1]) != column].set_axis(ids)
         if table.column_labels is None:
             frame.columns = pd.RangeIndex(frame.shape[1])
+    elif labels is not None and not np.isin(table.row_labels.astype(str), labels.astype(str)).all():
+        # Our own CSV files put an apostrophe before a label such as -x.
+        frame = frame.rename(index={as_cell(label): label for label in labels.astype(str).tolist()})
     if labels is None and set(frame.index.map(str)) == set(map(str, range(1, size + 1))):
         # Matrix Market files and R count rows from 1.
         return frame.iloc[frame.index.astype(int).argsort()]
@@ -77,18 +92,17 @@ def _open(path: str, size: int, has_ids: bool | None) -> Source:
 
 
 def _labels_by_number(labels: np.ndarray | None) -> dict[float, Any]:
-    """The labels that a reader would take for whole numbers."""
-    return {
-        float(label): label
-        for label in (() if labels is None else labels)
-        if str(label).lstrip("-").isdecimal()
-    }
+    """The labels that a reader would take for numbers."""
+    from distmmf.sources.readers.cells import to_number
+
+    numbers = {to_number(str(label), "."): label for label in (() if labels is None else labels)}
+    return {number: label for number, label in numbers.items() if number is not None}
 
 
 def _column_of_ids(frame: DataFrame, by_number: dict[float, Any], is_labelled: bool, path: str) -> int | None:
-    """A reader cannot tell a column of whole numbers from values, but the matrix's labels and the heading can."""
+    """A reader cannot tell a column of ids from values, but the matrix's labels and the heading can."""
     for column, (heading, values) in enumerate(frame.items()):
-        if len(frame) < 2 or not (values % 1 == 0).all():
+        if len(frame) < 2 or not ((values % 1 == 0) | values.isin(by_number)).all():
             continue
         ids, is_named = set(values), bool(_NAME_OF_IDS.fullmatch(str(heading)))
         if is_labelled:
@@ -105,7 +119,7 @@ def _column_of_ids(frame: DataFrame, by_number: dict[float, Any], is_labelled: b
             return column
         elif column == 0 or is_labelled:
             raise InputError(
-                f"column {column} of {path} may name the rows or be a vector; pass --ids or --no-ids"
+                _IDS_OR_VECTOR.format(column=column, path=path)
                 + (", and for --ids put it first" if column else "")
             )
     return None

@@ -132,3 +132,22 @@ def test_a_large_determinant_resumes_from_the_current_folder(large, interrupt, r
     resumed = run(*words)
     assert (resumed["value"], resumed["passes"]) == (pytest.approx(unbroken["value"]), 1)
     assert [path.name for path in tmp_path.iterdir()] == ["matrix.npy"]
+
+
+@pytest.mark.parametrize("labels", [range(10, 18), np.arange(8) / 2 + 400, ["-x", "=y", *"abcdef"]])
+def test_a_solution_is_read_back_by_its_labels(run, labels):
+    matrix, b = symmetric(8) + 9 * np.eye(8), np.sin(np.arange(8))
+    pd.DataFrame(matrix, labels, labels).to_csv("matrix.csv")
+    pd.Series(b, labels, name="b").rename_axis("label")[::-1].to_csv("b.csv")
+    run("solve", "matrix.csv", "b.csv", "x.csv")
+    run("multiply", "matrix.csv", "x.csv", "back.npy")
+    assert_close(np.load("back.npy").ravel(), b, atol=1e-7)
+
+
+def test_a_rising_first_column_that_is_no_label_is_asked_about(run):
+    np.save("matrix.npy", 2 * np.eye(8))
+    pd.DataFrame({"dose": np.arange(10, 18), "b": np.sin(np.arange(8))}).to_csv("b.csv", index=False)
+    with pytest.raises(InputError, match="--ids or --no-ids"):
+        run("solve", "matrix.npy", "b.csv", "x.npy")
+    run("solve", "matrix.npy", "b.csv", "x.npy", "--no-ids")
+    assert_close(np.load("x.npy")[:, 0], np.arange(10, 18) / 2)
