@@ -2,7 +2,7 @@
 
 An iteration starts with the diagonal. When its own progress forecasts more steps than the next rung costs, that
 rung is built and the iteration starts again. For a dense matrix the rungs are: each row's neighbours; a low-rank
-part, with the neighbours of what it leaves; and an MMF of what it leaves, with couplings. An exact factor takes
+part, with the neighbours of what it leaves; and a compression, without and with its couplings. An exact factor takes
 their place where it is cheaper. For a sparse matrix they are an exact factor, an incomplete one, and an MMF.
 """
 
@@ -11,13 +11,14 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from distmmf.answers.approximations import Approximations
 from distmmf.answers.matrix import Matrix
 from distmmf.answers.multiresolution import CompressedParts, Multiresolution
 from distmmf.compression.result import Compressed
@@ -31,12 +32,9 @@ from distmmf.linalg.cholesky import (
     DenseCholesky,
     Elimination,
 )
-from distmmf.linalg.low_rank import LowRank, Spikes
-from distmmf.linalg.neighbours import NEIGHBOURS, Neighbourhoods, neighbourhood_bytes
 from distmmf.linalg.products import FLOP_COST
 from distmmf.linalg.whitening import Diagonal, Whitening, WithLowRank
 from distmmf.mmf.engine.options import Options
-from distmmf.mmf.engine.random_matrix import SEARCH_COLUMNS
 
 logger = logging.getLogger("distmmf")
 
@@ -45,10 +43,6 @@ LARGEST_FACTOR_BYTES = 3 * 2**29
 _SHORTEST_TRIAL = 4
 # About this many steps remain with a preconditioner that is good, but not exact.
 _USUAL_STEPS = 20
-# A remainder's diagonal is a difference, so below this share of the whole it is only rounding.
-_LEAST_REMAINDER = 1e-9
-# A matrix counts as local if a low-rank part lowers its neighbours' log-determinant by less than this for each row.
-_LOCAL_GAIN = 0.03
 
 # Costs for each row, in the units of `Multiplier.cost`.
 _STEP_COST = 3
@@ -84,7 +78,7 @@ class Ladder:
     options : Options
         For the MMF of a sparse matrix.
     is_kept : bool
-        Whether the result is to serve many solves. It may then cost more to build, but must be small.
+        Whether the result is to serve many solves. It may then cost more to build.
     needs_definite : bool
         Refuse a matrix whose Cholesky factorization fails.
     """
@@ -100,7 +94,6 @@ class Ladder:
         self._matrix, self._shift, self._options = matrix, shift, options
         self._is_kept, self._needs_definite = is_kept, needs_definite
         self._sizes = matrix.row_sizes(shift)
-        self._is_local = True
         runner = matrix.job.runner
         self._most_bytes = min(LARGEST_FACTOR_BYTES, matrix.memory, runner.memory * runner.slots // 2)
 
@@ -180,12 +173,16 @@ class Ladder:
 
     def _dense_rungs(self, step_cost: float) -> Iterator[Rung]:
         matrix, size = self._matrix, self._matrix.size
-        reading, rungs = matrix.multiply.reading_cost(), []
+        reading, cheap, rungs = (
+            matrix.multiply.reading_cost(),
+            Approximations(matrix, self._shift, self._sizes),
+            [],
+        )
         if size > self._options.least_core(size):
-            rungs.append(Rung(2 * reading + _NEIGHBOURS_COST * size, lambda: [self._neighbours_alone]))
-            if width := self._sketch_width:
-                arithmetic = 2 * FLOP_COST * width * (10 * size * self._rank + 30 * width**2)
-                rungs.append(Rung(2 * reading + arithmetic, self._low_rank))
+            rungs.append(Rung(2 * reading + _NEIGHBOURS_COST * size, lambda: [cheap.neighbours]))
+            if width := cheap.sketch_width:
+                arithmetic = 2 * FLOP_COST * width * (10 * size * cheap.rank + 30 * width**2)
+                rungs.append(Rung(2 * reading + arithmetic, cheap.with_low_rank))
         fits = matrix.is_small or 8 * size**2 <= self._most_bytes
         cost = 0 if matrix.is_small else size**2 * (FLOP_COST * size / 3 + 3)
         exact = Rung(cost, partial(self._exactly, self._dense_cholesky))
@@ -195,7 +192,7 @@ class Ladder:
             rungs.insert(sum(rung.cost + _USUAL_STEPS * step_cost < cost for rung in rungs), exact)
         yield from rungs
         # About five steps remain even with couplings. Unless the matrix is local, they help only where all else fails.
-        patience = max((4 * reading + _COUPLINGS_COST * size) / step_cost, 5 if self._is_local else 100)
+        patience = max((4 * reading + _COUPLINGS_COST * size) / step_cost, 5 if cheap.is_local else 100)
         if fits and is_last_resort:
             yield exact._replace(least_patience=min(patience, _USUAL_STEPS))
         yield Rung(0, least_patience=patience)
@@ -264,57 +261,6 @@ class Ladder:
         )
         found.is_exact = level == self._shift
         return [found]
-
-    @cached_property
-    def _neighbourhoods(self) -> Neighbourhoods:
-        matrix, count = self._matrix, NEIGHBOURS
-        while count > 1 and neighbourhood_bytes(matrix.source, count) > matrix.memory:
-            count //= 2
-        return Neighbourhoods.of(matrix.multiply.readable, matrix.job, self._sizes**-0.5, count, matrix.seed)
-
-    @cached_property
-    def _neighbours_alone(self) -> Whitening:
-        return self._neighbourhoods.inverse(self._matrix.job, self._shift)
-
-    @cached_property
-    def _rank(self) -> int:
-        """A power of two, or zero where no useful one fits."""
-        size = self._matrix.size
-        most = min(SEARCH_COLUMNS, size // 8, self._matrix.memory // (8 * size))
-        return 0 if most < 16 else 2 ** (most.bit_length() - 1)
-
-    @property
-    def _sketch_width(self) -> int:
-        """Spare columns bring the low-rank part near the best of its rank."""
-        return min(2 * self._rank, SEARCH_COLUMNS)
-
-    def _low_rank(self) -> list[Whitening]:
-        def find() -> LowRank:
-            found = self._matrix.low_rank(self._sketch_width)
-            # If the sketch has more columns than the matrix has rank, it holds the whole matrix.
-            return found if len(found.values) < self._sketch_width else found.leading(self._rank)
-
-        job, size = self._matrix.job, self._matrix.size
-        found = job.checkpoint(f"low-rank-{self._rank}", find, LowRank)
-        if not len(found.values):
-            return []
-        magnitudes = np.abs(found.values)
-        floor = 0.99 * magnitudes[-1] if len(magnitudes) == self._rank else 0
-        spikes = Spikes.above(floor, found)
-        left = np.abs(self._matrix.diagonal + self._shift - spikes.diagonal())
-        neighbours = self._neighbourhoods.inverse(job, self._shift, spikes)
-        built: list[Whitening] = [WithLowRank(neighbours, spikes.factor, "low rank and neighbours")]
-        self._is_local = self._neighbours_alone.logdet - built[0].logdet < _LOCAL_GAIN * size
-        # Nyström's preconditioner stands on the shift alone. If the remainder is far larger, its level may do better.
-        level = np.maximum(left, _LEAST_REMAINDER * self._sizes).mean()
-        if self._shift > _LEAST_REMAINDER * self._sizes.mean():
-            to_full_height = np.sqrt(magnitudes / (magnitudes - floor))
-            built.append(
-                WithLowRank(Diagonal.level(self._shift, size), spikes.factor, "low rank", to_full_height)
-            )
-        if level > 10 * self._shift:
-            built.append(WithLowRank(Diagonal.level(level, size), spikes.factor, "low rank"))
-        return built
 
     def _mmf(self) -> list[Whitening]:
         return [Multiresolution.of(self._matrix, self._shift, self._sizes, self._options)]

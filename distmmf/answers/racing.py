@@ -93,7 +93,7 @@ class Race:
             carried = len(b) if cost(len(b)) <= 2 * cost(1) else 0
             b = np.vstack([*[weights / goals @ b] * self._trials, b[:carried]])
             goals = np.r_[[np.linalg.norm(weights)] * self._trials, goals[:carried]]
-        self._users = [*inverses[: self._trials], *[inverses[0]] * (len(b) - self._trials)]
+        self._inverse_of_system = [*inverses[: self._trials], *[inverses[0]] * (len(b) - self._trials)]
         self._state = Iteration.begin(b, self._preconditioner(np.arange(len(b)))(b), goals)
 
     @property
@@ -140,9 +140,12 @@ class Race:
         return slice(self._trials, None if self._leader == 0 else 0)
 
     def _stepper(self) -> Callable[[Iteration], None]:
+        """What takes the next step, or the next few where a small sparse matrix has only diagonals to race."""
         multiply, sparse = self._matrix.multiply, self._matrix.multiply.sparse_matrix
-        diagonals = np.array([each.inverse for each in self._users[:2] if isinstance(each, Diagonal)])
-        is_quick = len(diagonals) == len(self._users) and multiply.cost(2) <= COST_WORTH_THREADS
+        diagonals = np.array(
+            [each.inverse for each in self._inverse_of_system[:2] if isinstance(each, Diagonal)]
+        )
+        is_quick = len(diagonals) == len(self._inverse_of_system) and multiply.cost(2) <= COST_WORTH_THREADS
 
         def step(state: Iteration) -> None:
             if sparse is not None and is_quick and len(state.active) == len(diagonals):

@@ -14,7 +14,7 @@ from distmmf.answers.matrix import require_count
 from distmmf.errors import InputError
 from distmmf.jobs.job import Job
 from distmmf.jobs.records import Arrays
-from distmmf.linalg.streaming import Stream, run_on_matrix
+from distmmf.linalg.streaming import ColumnPasses, run_on_matrix
 from distmmf.mmf.graph.hierarchy import hierarchy
 from distmmf.mmf.refine.residual import ScaledLevels, missed_by_column, tile_bytes, unit_scale
 from distmmf.mmf.result.factorization import Factorization
@@ -67,11 +67,11 @@ def scores(
         diagonal = np.zeros(f.shape[0])
         diagonal[f.tuples[:, 0]] = f.wavelet_diagonal * scale
         # Sparse columns that are close in the hierarchy meet the same few levels.
-        stream = Stream(
+        passes = ColumnPasses(
             prepared, job, tile_bytes(f.shape[0], f.order, f.core_size), lambda: hierarchy(f).order
         )
         squares = np.empty(f.shape[0])
-        for part in stream.map("Scoring", _own_squares, levels, diagonal, f.core * scale):
+        for part in passes.map("Scoring", _own_squares, levels, diagonal, f.core * scale):
             squares[part["numbers"]] = part["squares"]
         error = np.sqrt(squares.sum()) / (f.norm * scale or 1)
         floor = 1e-3 if prepared.dtype == np.float32 else 1e-6

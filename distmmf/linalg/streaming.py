@@ -1,4 +1,4 @@
-"""Passes over a finished symmetric matrix, a block of columns to a task."""
+"""Jobs that only read a matrix: how they start, pass over its columns, and show their progress."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ SPARSE_TASKS = 128
 _SECONDS_BETWEEN_LINES = 30
 
 
-class Stream:
+class ColumnPasses:
     """A prepared symmetric source in blocks of columns: dense ones as C-contiguous arrays, sparse ones in CSC form.
 
     Both methods call `function(column_numbers, columns, *shared)`, which may use `working_bytes` beside its block.

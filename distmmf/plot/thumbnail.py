@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csc_array, issparse
 
 from distmmf.jobs.job import Job
-from distmmf.linalg.streaming import Stream, run_on_matrix
+from distmmf.linalg.streaming import ColumnPasses, run_on_matrix
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.sources import Source, ensure_symmetric
 from distmmf.sources.protocol import spans
@@ -33,7 +33,7 @@ def source_means(source: Source, means: csc_array, symmetrize: Symmetrize, **clu
     def body(prepared: Source, job: Job) -> np.ndarray:
         if symmetrize:
             prepared = ensure_symmetric(prepared, job, symmetrize)
-        return Stream(prepared, job).total("Averaging blocks", _means_of_columns, means)[0]
+        return ColumnPasses(prepared, job).total("Averaging blocks", _means_of_columns, means)[0]
 
     return run_on_matrix(body, source, **cluster)
 

@@ -67,6 +67,12 @@ def test_singular_systems():
             distmmf.solve(matrix, balanced + 1, max_steps=200)
 
 
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_a_tiny_singular_system_fails_for_its_own_reason(size):
+    with pytest.raises(NotAccurateEnoughError, match="singular"):
+        distmmf.solve(np.diag(np.arange(size)), np.ones(size), max_steps=50)
+
+
 def test_a_given_preconditioner_and_zero_columns():
     matrix, b = symmetric(40), np.outer(np.ones(40), [0, 1])
     solution = distmmf.solve(matrix, b, preconditioner=aslinearoperator(np.linalg.inv(matrix)))

@@ -20,7 +20,7 @@ from distmmf.kernels.apply.basis import level_links, reach_levels
 from distmmf.kernels.apply.pairs import add_level_products, add_row_products, fill_pair, subtract_scaled
 from distmmf.kernels.apply.rotate import rotate_rows
 from distmmf.linalg.operands import TILE_WIDTH
-from distmmf.linalg.streaming import Pass, Stream, Sums
+from distmmf.linalg.streaming import ColumnPasses, Pass, Sums
 from distmmf.mmf.graph.hierarchy import hierarchy
 from distmmf.mmf.result.factorization import Factorization
 from distmmf.runtime import workspace
@@ -42,7 +42,9 @@ def tile_bytes(size: int, order: int, block_size: int) -> int:
 
 def pass_under(f: Factorization, source: Source, job: Job, block_size: int) -> Pass:
     """Passes for this factorization. Sparse columns that are close in its hierarchy meet the same few levels."""
-    return Stream(source, job, tile_bytes(f.shape[0], f.order, block_size), lambda: hierarchy(f).order).total
+    return ColumnPasses(
+        source, job, tile_bytes(f.shape[0], f.order, block_size), lambda: hierarchy(f).order
+    ).total
 
 
 @dataclass(frozen=True)
