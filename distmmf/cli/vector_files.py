@@ -35,8 +35,6 @@ def read_vectors(path: str, size: int, labels: np.ndarray | None, has_ids: bool 
     import numpy as np
     import pandas as pd
 
-    from distmmf.sources.csv_output import as_cell
-
     if path.endswith(".npy") and "://" not in path and not has_ids:
         try:
             return np.load(path)
@@ -63,9 +61,6 @@ def read_vectors(path: str, size: int, labels: np.ndarray | None, has_ids: bool 
         frame = frame.iloc[:, np.arange(frame.shape[1]) != column].set_axis(ids)
         if table.column_labels is None:
             frame.columns = pd.RangeIndex(frame.shape[1])
-    elif labels is not None and not np.isin(table.row_labels.astype(str), labels.astype(str)).all():
-        # Our own CSV files put an apostrophe before a label such as -x.
-        frame = frame.rename(index={as_cell(label): label for label in labels.astype(str).tolist()})
     if labels is None and set(frame.index.map(str)) == set(map(str, range(1, size + 1))):
         # Matrix Market files and R count rows from 1.
         return frame.iloc[frame.index.astype(int).argsort()]

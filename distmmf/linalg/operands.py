@@ -1,6 +1,7 @@
 """The vectors and blocks that operators act on: checked, matched to labels, and taken a tile at a time."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -111,8 +112,12 @@ def _in_row_order(values: Any) -> Any:
 def _in_label_order(values: Any, labels: np.ndarray) -> Any:
     import pandas as pd
 
-    # Labels read from a file are text, whatever they were when it was written.
-    given, wanted = values.index.map(str), pd.Index(labels).map(str)
+    # Labels read from a file are text, whatever they were when it was written, and a date has many spellings.
+    sides = [values.index, pd.Index(labels)]
+    if any(side.dtype.kind == "M" for side in sides) and not any(side.dtype.kind in "biuf" for side in sides):
+        with suppress(TypeError, ValueError):
+            sides = [pd.to_datetime(side, format="ISO8601", utc=True).tz_localize(None) for side in sides]
+    given, wanted = (side.map(str) for side in sides)
     if given.equals(wanted):
         return values
     if given.is_unique and wanted.is_unique and wanted.isin(given).all():

@@ -23,8 +23,8 @@ def write_csv(frame: DataFrame, target: str | PathLike[str] | IO[str], *, index:
     safe = frame.reset_index(allow_duplicates=True) if index else frame.copy(deep=False)
     for position, dtype in enumerate(safe.dtypes):
         if dtype.kind not in "biufmM":
-            safe.isetitem(position, safe.iloc[:, position].map(as_cell))
-    safe.rename(columns=as_cell).to_csv(target, index=False, lineterminator=_LINE_END)
+            safe.isetitem(position, safe.iloc[:, position].map(_as_text))
+    safe.rename(columns=_as_text).to_csv(target, index=False, lineterminator=_LINE_END)
 
 
 def csv_header(names: Iterable[str]) -> bytes:
@@ -62,12 +62,11 @@ def write_labelled_lines(file: IO[bytes], labels: np.ndarray | None, lines: pyar
 def _quoted(rows: Iterable[Iterable[Any]]) -> list[str]:
     lines: list[str] = []
     writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator=_LINE_END)
-    writer.writerows(map(as_cell, row) for row in rows)
+    writer.writerows(map(_as_text, row) for row in rows)
     return lines
 
 
-def as_cell(cell: object) -> object:
-    """A value as it is written."""
+def _as_text(cell: object) -> object:
     if isinstance(cell, str) and (cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@"))):
         return f"'{cell}"
     return cell

@@ -7,7 +7,7 @@ import scipy.io
 import xarray
 from click.testing import CliRunner
 
-from distmmf import InputError
+from distmmf import InputError, solve
 from distmmf.cli import answering, cli
 from tests.mmf.random_mmf import grid_laplacian, spatial_kernel, symmetric
 
@@ -142,6 +142,14 @@ def test_a_solution_is_read_back_by_its_labels(run, labels):
     run("solve", "matrix.csv", "b.csv", "x.csv")
     run("multiply", "matrix.csv", "x.csv", "back.npy")
     assert_close(np.load("back.npy").ravel(), b, atol=1e-7)
+
+
+def test_dates_match_their_text(tmp_path):
+    dates = pd.date_range("2020-01-01", periods=3)
+    matrix, b = pd.DataFrame(np.diag([1.0, 2, 4]), dates, dates), pd.Series([4.0, 8, 4], dates)[::-1]
+    matrix.to_csv(tmp_path / "matrix.csv")
+    assert_close(solve(tmp_path / "matrix.csv", b).x, [4, 4, 1])
+    assert_close(solve(matrix, b.set_axis(b.index.strftime("%Y-%m-%d"))).x, [4, 4, 1])
 
 
 def test_a_rising_first_column_that_is_no_label_is_asked_about(run):

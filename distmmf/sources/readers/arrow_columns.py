@@ -48,7 +48,14 @@ def integers_or_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def text_labels(cells: list[str]) -> np.ndarray:
-    return column_labels(integers_or_text(pa.chunked_array([text_column(cells)])))
+    return written_labels(pa.chunked_array([text_column(cells)]))
+
+
+def written_labels(cells: pa.ChunkedArray) -> np.ndarray:
+    """The labels in a text, without the apostrophe that keeps a spreadsheet from running one such as -x."""
+    if pc.any(pc.starts_with(cells, "'")).as_py():
+        cells = pc.replace_substring_regex(cells, r"^'(\s*[=+@-](.*[^'])?)$", r"\1")
+    return column_labels(integers_or_text(cells))
 
 
 def column_labels(column: pa.ChunkedArray) -> np.ndarray:

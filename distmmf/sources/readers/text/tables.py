@@ -13,7 +13,7 @@ from distmmf.runtime.threads import read_ahead
 from distmmf.sources.arrays import IN_MEMORY_BYTES
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source, digest
-from distmmf.sources.readers.arrow_columns import column_labels, integers_or_text, text_labels
+from distmmf.sources.readers.arrow_columns import text_labels, written_labels
 from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.joined import RowsLeftOut
 from distmmf.sources.readers.odd_rows import ends_with_totals, refuse_odd_labels
@@ -68,7 +68,7 @@ def read_rows(
     if ends_with_totals(table, None if cells is None else cells[-1].as_py(), is_matrix, options.totals):
         table = load_if_small(RowsLeftOut(table, np.array([table.shape[0] - 1])))
     if cells is not None:
-        table.row_labels = column_labels(integers_or_text(cells[: table.shape[0]]))
+        table.row_labels = written_labels(cells[: table.shape[0]])
         if not is_matrix and options.skip_lines is None:
             refuse_odd_labels(table.row_labels, text.lines_of_rows(parser.first_line), text.name)
     if parser.names is not None:
