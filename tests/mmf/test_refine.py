@@ -12,7 +12,7 @@ from distmmf.linalg.streaming import pass_in_memory
 from distmmf.mmf import refinement
 from distmmf.mmf.engine.random_matrix import SEARCHED, random_rows
 from distmmf.mmf.refine.descent import Descent, exact_objective, refit_rotations
-from distmmf.mmf.refine.residual import Basis, kept_part, missed_by_row
+from distmmf.mmf.refine.residual import ScaledLevels, kept_part, missed_by_row
 from distmmf.mmf.refine.sketched import SketchTiles
 from distmmf.mmf.refine.turns import turned
 from distmmf.mmf.refinement import refine
@@ -41,7 +41,7 @@ def refined(f, matrix, sweeps=1, client=None, scratch=None):
 def test_the_gradient_matches_finite_differences(form, order):
     matrix = grid_laplacian(13).toarray() + np.diag(np.arange(169) / 50)
     f, _ = random_factorization(matrix, order)
-    levels = Basis(np.array(f.tuples), np.array(f.rotations), len(matrix), 1.0)
+    levels = ScaledLevels(np.array(f.tuples), np.array(f.rotations), len(matrix), 1.0)
     squares, gradient = missed_by_row(
         np.arange(169), form(matrix), levels, *kept_part(np.arange(169), form(matrix), levels), True
     )
@@ -109,7 +109,9 @@ def test_no_step_raises_the_error():
     descent = Descent(
         np.array(f.tuples),
         40,
-        exact_objective(Basis(np.array(f.tuples), np.array(f.rotations), 40, 1.0), pass_in_memory(matrix)),
+        exact_objective(
+            ScaledLevels(np.array(f.tuples), np.array(f.rotations), 40, 1.0), pass_in_memory(matrix)
+        ),
     )
     state, errors = descent.start(np.array(f.rotations)), [f.relative_error]
     for _ in range(30):
