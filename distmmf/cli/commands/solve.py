@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 @click.option("--shift", type=float, metavar="S", help="Add this to the diagonal.")
 @click.option("--rtol", type=float, metavar="R", help="The relative residual to reach.  [default: 1e-8]")
 @click.option("--max-steps", type=int, metavar="N", help="The most iterations.  [default: 5000]")
-@click.option("--order", type=int, metavar="K", help="The order of an MMF preconditioner.  [default: 8]")
+@click.option("--order", type=int, metavar="K", help="The order of a sparse matrix's MMF.  [default: 8]")
 @click.option("--core-size", type=int, metavar="N", help="Its core.  [default: 256]")
 @click.option("--refine", type=int, metavar="N", help="Its refinement sweeps.  [default: 0]")
 @click.option("--seed", type=int, metavar="S", help="The random seed.  [default: 0]")
