@@ -140,13 +140,13 @@ class _MatrixSearch:
         if (edge, top) not in self._looks:
             left = top + matrix.shape[1] - matrix.shape[0]
             square = matrix.read(slice(top, top + _WINDOW), slice(left, left + _WINDOW))
-            entries = _off_diagonal(square, 0)[2]
-            count = int(np.count_nonzero(entries == edge))
+            has_company = _has_company(square, edge, share)
+            np.fill_diagonal(square, 0)
+            repeats, entries = int((square == edge).sum()), int(np.count_nonzero(square))
             # A graph or a stencil may have one weight, or one large weight that comes with either sign.
-            is_mirrored = (entries == -edge).any() and not _has_company(entries, -edge, share)
-            is_weight = count > 0 and (count == len(entries) or is_mirrored)
-            is_ordinary = bool(is_weight) or _has_company(square, edge, share)
-            self._looks[edge, top] = _Look(is_ordinary, count, not len(entries))
+            is_mirrored = bool((square == -edge).any()) and not _has_company(square, -edge, share)
+            is_weight = repeats > 0 and (repeats == entries or is_mirrored)
+            self._looks[edge, top] = _Look(has_company or is_weight, repeats, not entries)
         return self._looks[edge, top]
 
 
