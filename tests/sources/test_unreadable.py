@@ -307,3 +307,9 @@ def test_a_dask_array_is_known_by_its_values(tmp_path):
     np.save(tmp_path / "values.npy", 2 * MATRIX)
     with pytest.raises(InputError, match="overwrite"):
         factorize(lazy, tmp_path / "out")
+
+
+def test_a_result_is_not_taken_for_one_of_its_arrays(tmp_path):
+    PPCA(1).fit(np.random.default_rng(0).random((9, 3))).save(tmp_path / "model.zarr")
+    with pytest.raises(InputError, match="holds a model, which is no input"):
+        open_table(tmp_path / "model.zarr")

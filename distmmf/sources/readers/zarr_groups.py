@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from distmmf.errors import CompressedStoreError, DamagedStoreError
+from distmmf.errors import CompressedStoreError, DamagedStoreError, InputError
 from distmmf.sources.boxes import BoxReader
 from distmmf.sources.options import ReadOptions, Role
 from distmmf.sources.protocol import Source
@@ -39,8 +39,14 @@ def read_zarr(file: InputFile, role: Role, options: ReadOptions) -> Source:
     node: Any = retrying(
         partial(zarr.open, store, mode="r", path=path, use_consolidated=consolidated), file.name
     )
-    if "distmmf_format" in node.attrs and node[node.attrs["current"]].attrs.get("kind") == "compressed":
+    kind = node[node.attrs["current"]].attrs.get("kind") if "distmmf_format" in node.attrs else None
+    if kind == "compressed":
         raise CompressedStoreError(f"{file.name} holds a compressed matrix; open it with distmmf.load")
+    if kind and options.variable is None:
+        raise InputError(
+            f"{file.name} holds {'a factorization' if kind == 'mmf' else 'a model'}, which is no input; give the "
+            "matrix or table that it was made from"
+        )
     return read_dataset(ZarrNode(node), file.name, role, options)
 
 
