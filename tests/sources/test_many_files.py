@@ -37,8 +37,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr("distmmf.sources.readers.text.tables.IN_MEMORY_BYTES", 100)
     monkeypatch.setattr("distmmf.sources.staging.BLOCK_BYTES", 400)
     monkeypatch.setattr("distmmf.sources.readers.text.delimited.PASSAGE_CHARACTERS", 500)
-    monkeypatch.setattr("distmmf.sources.readers.parquet._STRIP_BYTES", 1)
-    monkeypatch.setattr("distmmf.sources.readers.parquet._USUAL_STRIP_ROWS", 5)
+    monkeypatch.setattr("distmmf.sources.readers.parquet._STRIP_ROWS", 5)
     monkeypatch.setattr("distmmf.sources.readers.odd_rows._ROWS_COMPARED", 5)
     monkeypatch.setattr("distmmf.sources.readers.streams._LEAST_COLUMNS", 4)
 

@@ -12,14 +12,17 @@ from distmmf.sources.labels import as_labels
 
 
 def dense_rows(batch: pa.RecordBatch, dtype: np.dtype) -> np.ndarray:
-    """Columns of numbers as the columns of an array, with NaN for nulls."""
+    """Columns of numbers as the columns of an array, with NaN for nulls.
+
+    They stay in Fortran's order, so that whoever copies them into place turns them into rows in the same step.
+    """
     if not (batch.num_columns and batch.num_rows):
         return np.empty(batch.shape, dtype)
     kind = pa.from_numpy_dtype(dtype)
     if any(each != kind for each in batch.schema.types):
         columns = [column.cast(kind, safe=False) for column in batch.columns]
         batch = pa.record_batch(columns, batch.schema.names)
-    return batch.to_tensor(null_to_nan=True, row_major=True).to_numpy()
+    return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
 
 
 def as_vector(column: pa.Array | pa.ChunkedArray, dtype: type) -> np.ndarray:

@@ -19,7 +19,8 @@ from distmmf.sources.readers.input_file import InputFile
 from distmmf.sources.readers.streams import Stream, Streamed
 from distmmf.sources.staging import BLOCK_BYTES
 
-_STRIP_BYTES, _USUAL_STRIP_ROWS = 2**20, 4096
+_STRIP_ROWS = 2**14 + 8
+"""Enough to outweigh the cost of each column. At a power of two, the columns would compete for the same cache lines."""
 _BUFFER_BYTES, _COLUMN_BUFFER_BYTES = 2**27, 2**21
 """While a column is decoded, it holds a page and a dictionary of up to a megabyte each."""
 
@@ -85,8 +86,7 @@ def _decode(
 ) -> Iterator[np.ndarray]:
     """A row group is decoded a few rows at a time, so it need not fit in memory."""
     wanted, row_bytes = [names[column] for column in columns], len(columns) * dtype.itemsize
-    # A strip should fit the processor's cache as it is turned into rows, but each of its columns has a cost.
-    height = max(_STRIP_BYTES // row_bytes, min(_USUAL_STRIP_ROWS, BLOCK_BYTES // row_bytes), 1)
+    height = max(1, min(_STRIP_ROWS, BLOCK_BYTES // row_bytes))
     with _opened(file) as parquet:
         for batch in parquet.iter_batches(height, groups, wanted, use_threads=False):
             yield dense_rows(batch.select(wanted), dtype)
