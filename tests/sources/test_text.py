@@ -3,6 +3,7 @@ import io
 import logging
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -368,3 +369,26 @@ def test_written_text_is_never_a_formula():
         ["l", "ok\r=2", 2],
     ]
     assert frame.iloc[0, 0] == "=1+1"
+
+
+def test_a_note_below_named_rows_is_no_sample(tmp_path):
+    table = "country,a,b\nChad,1.5,2.5\nPeru,3.5,0.5\nFiji,2.5,1.5\nLaos,,\n"
+    (path := tmp_path / "notes.csv").write_text(table)
+    assert open_table(path).shape == (4, 2)
+    path.write_text(table.replace("Laos,,", "Laos,1.25,") + ",,\nSource: World Bank,,\n")
+    with pytest.raises(InputError, match="--skip-line 7"):
+        open_table(path)
+    assert open_table(path, skip_lines=[7]).row_labels.tolist() == ["Chad", "Peru", "Fiji", "Laos"]
+
+
+def test_a_formula_without_a_value_is_no_gap(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1.5, 2.5], [3.5, None], [0.5, 1.25]):
+        book.active.append(row)
+    book.active["B3"].number_format = "0.00"
+    book.save(path := tmp_path / "book.xlsx")
+    assert np.isnan(open_table(path).read(slice(1, 2), slice(1, 2)))
+    book.active["B3"] = "=A3*2"
+    book.save(path)
+    with pytest.raises(InputError, match=r"B3 .* never computed"):
+        open_table(path)

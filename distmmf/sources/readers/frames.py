@@ -83,8 +83,8 @@ class TypedColumns(ABC):
         labels, values = self._choose_columns(options)
         table = self.values(values).replace(row_labels=self.labels(labels), has_dropped=True)
         # The lines to skip are rows, counted from 1.
-        if options.skip_lines is None and table.row_labels is not None and role not in ("matrix", "graph"):
-            refuse_odd_labels(table.row_labels, range(1, self.height + 1), self.name)
+        if options.skip_lines is None and role not in ("matrix", "graph"):
+            refuse_odd_labels(table, range(1, self.height + 1))
         if not (left_out := sorted({line - 1 for line in options.skip_lines or () if line <= self.height})):
             return table
         if len(left_out) == self.height:

@@ -18,6 +18,7 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE_OR_NUMBER = rf"^([-+]?\d[\d\W_tzqmw]*([ap]m|utc)?|(\d+\W*)?{_MONTH}\W*\d[\d\W]*|q[1-4]\W+\d+)$"
 _AMONG_NUMBERS = r"(\S*\d\S*|x|y|xy|mt?)$"
 """What belongs among plain numbers: ids such as a17, classes such as <1, and the last chromosomes."""
+_NOTE = re.compile(r"^[*†©]|\w: |(\S+ ){5}")
 _MOST_ODD_ROWS, _ROWS_COMPARED = 8, 1000
 
 
@@ -46,9 +47,12 @@ def ends_with_totals(table: Source, label: str | None, is_matrix: bool, has_tota
     return bool(has_totals)
 
 
-def refuse_odd_labels(labels: np.ndarray, lines_of_rows: Iterable[int], name: str) -> None:
+def refuse_odd_labels(table: Source, lines_of_rows: Iterable[int]) -> None:
     """Refuse a few rows whose labels are of another kind than the rest, as "Codes:" is among dates."""
-    if labels.dtype.kind != "U" or not len(labels) or not len(odd := _odd_rows(labels)):
+    labels, name = table.row_labels, table.name
+    if labels is None or labels.dtype.kind != "U" or not len(labels):
+        return
+    if not len(odd := _odd_rows(labels)) and not len(odd := _notes(table, labels)):
         return
     lines = np.fromiter(islice(lines_of_rows, odd[-1] + 1), int)[odd].tolist()
     usual = labels[next(row for row in range(len(labels)) if row not in odd)]
@@ -57,6 +61,16 @@ def refuse_odd_labels(labels: np.ndarray, lines_of_rows: Iterable[int], name: st
         f"such as {show_label(usual)}, so its row may be no sample; pass {' '.join(f'--skip-line {n}' for n in lines)} "
         f"to leave it out, or --skip-line none to keep it (skip_lines={lines} or skip_lines=())"
     )
+
+
+def _notes(table: Source, labels: np.ndarray) -> np.ndarray:
+    """The last rows, if they have no values and a label that reads like a note, such as "Source: World Bank"."""
+    top = max(len(labels) - _MOST_ODD_ROWS, 1)
+    if not any(map(_NOTE.search, labels[top:].tolist())) or _NOTE.search(labels[0]):
+        return np.empty(0, int)
+    filled = np.flatnonzero(~np.isnan(table.read(slice(top, None), slice(None))).all(axis=1))
+    empty = np.arange(top + filled.max(initial=-1) + 1, len(labels))
+    return empty if any(map(_NOTE.search, labels[empty].tolist())) else empty[:0]
 
 
 def _odd_rows(labels: np.ndarray) -> np.ndarray:

@@ -70,7 +70,7 @@ def read_rows(
     if cells is not None:
         table.row_labels = written_labels(cells[: table.shape[0]])
         if not is_matrix and options.skip_lines is None:
-            refuse_odd_labels(table.row_labels, text.lines_of_rows(parser.first_line), text.name)
+            refuse_odd_labels(table, text.lines_of_rows(parser.first_line))
     if parser.names is not None:
         table.column_labels = text_labels(parser.names[parser.values].tolist())
     elif cells is None and (ids := ids_beside(file)) is not None and len(ids) == table.shape[0]:

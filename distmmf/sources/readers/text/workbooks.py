@@ -6,7 +6,7 @@ import csv
 import io
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from distmmf.errors import InputError
@@ -27,7 +27,9 @@ def read_excel(file: InputFile, role: Role, options: ReadOptions) -> Source:
         book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
         sheet = _choose_sheet(book.worksheets, options.sheet, file.name)
         name = f"sheet {sheet.title!r} of {file.name}"
-        rows = _filled_rows(sheet, name, options)
+        rows, blanks = _filled_rows(sheet, name, options)
+        if blanks:
+            _refuse_formulas(openpyxl.load_workbook(stream, read_only=True)[sheet.title], blanks, name)
     width, saved = max((max(cells) + 1 for cells in rows.values()), default=0), io.StringIO()
     csv.writer(saved, delimiter="\t", lineterminator="\n").writerows(
         [rows[line].get(column, "") for column in range(width)] if line in rows else []
@@ -37,13 +39,26 @@ def read_excel(file: InputFile, role: Role, options: ReadOptions) -> Source:
     return read_rows(text, file, role, options, is_for_workers=False)
 
 
-def _filled_rows(sheet: Any, name: str, options: ReadOptions) -> dict[int, dict[int, str]]:
-    """The filled cells, by row and column. A stray one far from the rest is refused before the void is filled in."""
+def _filled_rows(sheet: Any, name: str, options: ReadOptions) -> tuple[dict[int, dict[int, str]], set[str]]:
+    """The filled cells, by row and column, and the names of those that are stored without a value.
+
+    A stray cell far from the rest is refused before the void is filled in.
+    """
     rows: dict[int, dict[int, str]] = {}
-    bottom = 0
-    for line, values in enumerate(_sheet_rows(sheet), 1):
-        cells = {column: _cell_text(value) for column, value in enumerate(values) if value is not None}
-        if not any(cells.values()) or line <= options.skip_rows or line in (options.skip_lines or ()):
+    bottom, blanks = 0, set[str]()
+    for line, stored in enumerate(_sheet_rows(sheet), 1):
+        if line <= options.skip_rows or line in (options.skip_lines or ()):
+            continue
+        cells = {
+            column: _cell_text(cell.value) for column, cell in enumerate(stored) if cell.value is not None
+        }
+        # A formula that gives empty text has another type.
+        blanks |= {
+            cell.coordinate
+            for cell in stored
+            if cell.value is None and cell.data_type == "n" and hasattr(cell, "row")
+        }
+        if not any(cells.values()):
             continue
         if rows and line > bottom + _WIDEST_VOID:
             if options.rows is not None:
@@ -55,7 +70,17 @@ def _filled_rows(sheet: Any, name: str, options: ReadOptions) -> dict[int, dict[
         if right > left + _WIDEST_VOID:
             line = next(line for line, cells in rows.items() if right in cells)
             raise _far_cell(name, line, right, "or move the table to a sheet of its own")
-    return rows
+    return rows, blanks
+
+
+def _refuse_formulas(sheet: Any, blanks: set[str], name: str) -> None:
+    """A program that writes formulas does not compute them, and they would read as gaps."""
+    for cell in chain.from_iterable(_sheet_rows(sheet)):
+        if cell.data_type == "f" and cell.coordinate in blanks:
+            raise InputError(
+                f"cell {cell.coordinate} of {name} holds a formula that was never computed; open the workbook in "
+                "a spreadsheet program and save it"
+            )
 
 
 def _far_cell(name: str, line: int, column: int, other_remedy: str) -> InputError:
@@ -69,11 +94,11 @@ def _far_cell(name: str, line: int, column: int, other_remedy: str) -> InputErro
 
 def _sheet_rows(sheet: Any, **limits: int) -> Iterator[tuple]:
     sheet.reset_dimensions()  # The size that a sheet claims may be anything.
-    return sheet.iter_rows(values_only=True, **limits)
+    return sheet.iter_rows(**limits)
 
 
 def _cell_text(value: object) -> str:
-    return "" if value is None else " ".join(str(value).removesuffix(" 00:00:00").split())
+    return " ".join(str(value).removesuffix(" 00:00:00").split())
 
 
 def _choose_sheet(sheets: list[Any], wanted: str | int | None, name: str) -> Any:
@@ -95,4 +120,4 @@ def _choose_sheet(sheets: list[Any], wanted: str | int | None, name: str) -> Any
 
 def _has_numbers(sheet: Any) -> bool:
     rows = _sheet_rows(sheet, max_row=50)
-    return sum(any(isinstance(value, int | float) for value in row) for row in rows) > 1
+    return sum(any(isinstance(cell.value, int | float) for cell in row) for row in rows) > 1
