@@ -69,6 +69,9 @@ class DaskSource(Source):
             array = array.copy().compute_chunk_sizes()
         self.name, self.shape = name, table_shape(array.shape, sample_axis, name)
         self.dtype, self.stored_dtype = working_dtype(array.dtype, name), array.dtype
+        if hasattr(dask.array.utils.meta_from_array(array), "toarray"):
+            # Dask can neither turn nor join chunks of SciPy's sparse types.
+            array = array.map_blocks(dense_values, meta=np.empty((0, 0), array.dtype))
         self.array = dask.array.moveaxis(array, sample_axis, 0).reshape(self.shape)
         self.chunks, self.grid_shape, self._folders = self.array.chunksize, array.shape, folders
 

@@ -308,3 +308,9 @@ def test_a_square_of_reals_is_a_matrix_whatever_its_columns_are_called(tmp_path)
     frame.to_parquet(tmp_path / "m.parquet")
     for data in (frame, tmp_path / "m.parquet"):
         np.testing.assert_array_equal(whole(open_matrix(data)), frame)
+
+
+def test_a_dask_array_of_sparse_chunks():
+    values = np.random.default_rng(0).random((9, 7))
+    chunks = dask.array.from_array(values, 4).map_blocks(sp.csr_array)
+    np.testing.assert_array_equal(whole(open_table(chunks)), values)
