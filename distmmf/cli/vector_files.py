@@ -43,12 +43,10 @@ def read_vectors(path: str, size: int, labels: np.ndarray | None, has_ids: bool 
     by_number, is_in_doubt = _labels_by_number(labels), False
     try:
         table = _open(path, size, has_ids)
-    except InputError as error:
-        # A reader asks about a first column that rises or falls, which the matrix's labels may settle.
-        try:
-            table, is_in_doubt = _open(path, size, False if has_ids is None else has_ids), True
-        except InputError:
-            raise error from None
+    except InputError:
+        if has_ids is not None or (reopened := _reopen(path, size, labels)) is None:
+            raise
+        table, is_in_doubt = reopened, True
     frame = pd.DataFrame(table.read(slice(None), slice(None)), table.row_labels, table.column_labels)
     if table.row_labels is None:
         column = _column_of_ids(frame, by_number, labels is not None, path) if has_ids is None else None
@@ -84,6 +82,17 @@ def _open(path: str, size: int, has_ids: bool | None) -> Source:
         raise InputError(
             f"{error}; but file options apply only to SOURCE, so mend {path} or save it as .npy"
         ) from None
+
+
+def _reopen(path: str, size: int, labels: np.ndarray | None) -> Source | None:
+    """A reader may refuse the first column. It is read as ids if it holds the matrix's labels, and else as numbers."""
+    with suppress(InputError):
+        ids = (table := _open(path, size, True)).row_labels
+        if ids is not None and labels is not None and set(map(str, ids)) == set(map(str, labels)):
+            return table
+    with suppress(InputError):
+        return _open(path, size, False)
+    return None
 
 
 def _labels_by_number(labels: np.ndarray | None) -> dict[float, Any]:

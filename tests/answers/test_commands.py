@@ -134,7 +134,10 @@ def test_a_large_determinant_resumes_from_the_current_folder(large, interrupt, r
     assert [path.name for path in tmp_path.iterdir()] == ["matrix.npy"]
 
 
-@pytest.mark.parametrize("labels", [range(10, 18), np.arange(8) / 2 + 400, ["-x", "=y", *"abcdef"]])
+@pytest.mark.parametrize(
+    "labels",
+    [range(10, 18), np.arange(8) / 2 + 400, ["-x", "=y", *"abcdef"], [f"2001 {n}" for n in range(8)]],
+)
 def test_a_solution_is_read_back_by_its_labels(run, labels):
     matrix, b = symmetric(8) + 9 * np.eye(8), np.sin(np.arange(8))
     pd.DataFrame(matrix, labels, labels).to_csv("matrix.csv")

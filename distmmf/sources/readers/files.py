@@ -92,9 +92,10 @@ def open_file(location: str | os.PathLike[str], role: Role, options: ReadOptions
     except OWN_ERRORS:
         raise
     except UnicodeError as error:
+        otherwise = "save the distances as .npy" if kind == "condensed" else "--format"
         raise InputError(
             f"{file.name} is not {options.encoding.removesuffix('-sig')} text; "
-            "pass --encoding (encoding=), such as cp1252 or utf-16, or --format if it is not text"
+            f"pass --encoding (encoding=), such as cp1252 or utf-16, or {otherwise} if it is not text"
         ) from error
     except Exception as error:
         # Each library has exceptions of its own.
