@@ -74,8 +74,7 @@ def scores(
         for part in passes.map("Scoring", _own_squares, levels, diagonal, f.core * scale):
             squares[part["numbers"]] = part["squares"]
         error = np.sqrt(squares.sum()) / (f.norm * scale or 1)
-        floor = 1e-3 if prepared.dtype == np.float32 else 1e-6
-        if not abs(error - f.relative_error) <= 0.01 * f.relative_error + floor:
+        if not is_as_stated(error, f, prepared):
             # Only now is a second pass worth its cost: it names a NaN or a missing triangle.
             ensure_symmetric(prepared, job, False)
             logger.warning(
@@ -86,6 +85,12 @@ def scores(
 
     values = run_on_matrix(body, opened, client=client, memory_limit=memory_limit, scratch=scratch)
     return pd.Series(values, opened.row_labels if f.labels is None else f.labels, name="mmf_score")
+
+
+def is_as_stated(error: float, f: Factorization, source: Source) -> bool:
+    """Whether a relative error on a source is the factorization's own, which after an insert may be an estimate."""
+    rounding = 1e-3 if source.dtype == np.float32 else 1e-6
+    return abs(error - f.relative_error) <= 0.01 * f.relative_error + rounding + 5 * f.standard_error
 
 
 def _own_squares(numbers: np.ndarray, columns: Any, *approximation: Any) -> Arrays:

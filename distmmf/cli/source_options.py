@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+import distmmf
 from distmmf.errors import CompressedStoreError
 
 Command = Callable[..., Any]
@@ -172,8 +173,6 @@ def _opening(command: Command, parameter: Command, opener: str) -> Command:
 
 def _open(function: Callable[..., Any], source: Any, given: dict[str, Any]) -> Any:
     """A compressed matrix is decoded first, which the readers cannot do."""
-    import distmmf
-
     try:
         return function(source, **given)
     except CompressedStoreError:

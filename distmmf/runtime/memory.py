@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import psutil
+from rich.filesize import decimal
 
 from distmmf.errors import InputError, TooLargeError
 
@@ -32,8 +33,6 @@ def parse_bytes(size: str | int) -> int:
 
 def format_bytes(size: float) -> str:
     """Write a size in decimal units."""
-    from rich.filesize import decimal
-
     return decimal(int(size))
 
 

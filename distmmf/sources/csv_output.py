@@ -9,9 +9,10 @@ from types import SimpleNamespace
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 if TYPE_CHECKING:
-    import pyarrow
     from pandas import DataFrame
 
 # With both characters in the line ending, a cell that holds either is quoted.
@@ -31,11 +32,8 @@ def csv_header(names: Iterable[str]) -> bytes:
     return _quoted([names])[0].encode()
 
 
-def csv_numbers(values: np.ndarray) -> pyarrow.Array:
+def csv_numbers(values: np.ndarray) -> pa.Array:
     """Each row as a line, with exact numbers and empty gaps. Arrow formats them many times faster than pandas."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     # A line that is empty would be skipped by readers.
     gap = "" if values.shape[1] > 1 else '""'
     cells = pa.array(values.ravel(), from_pandas=True).cast(pa.large_string()).fill_null(gap)
@@ -43,11 +41,8 @@ def csv_numbers(values: np.ndarray) -> pyarrow.Array:
     return pc.binary_join(rows, pa.scalar(",", pa.large_string()))
 
 
-def write_labelled_lines(file: IO[bytes], labels: np.ndarray | None, lines: pyarrow.Array) -> None:
+def write_labelled_lines(file: IO[bytes], labels: np.ndarray | None, lines: pa.Array) -> None:
     """Write what `csv_numbers` made, each line after its label."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     text = pa.large_string()
     starts = (
         []

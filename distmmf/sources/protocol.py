@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from xxhash import xxh3_128
 
 from distmmf.errors import InputError
 
@@ -211,8 +212,6 @@ def working_dtype(stored: np.dtype, name: str) -> np.dtype:
 
 def digest(*parts: object) -> str:
     """A fingerprint of arrays, by content, and of plain values."""
-    from xxhash import xxh3_128
-
     state = xxh3_128()
     for part in parts:
         if not isinstance(part, np.ndarray):

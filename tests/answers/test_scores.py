@@ -123,3 +123,12 @@ def test_the_command(run_cli, tmp_path):
 def test_leverage_warns_of_a_tie_at_its_rank(caplog, rank, is_tied):
     distmmf.leverage_scores(np.diag([9, 5, -5, *np.linspace(0, 1, 40)]), rank)
     assert ("equal in magnitude" in caplog.text) == is_tied
+
+
+@pytest.mark.parametrize(("standard_error", "warns"), [(0.01, False), (0.0, True)])
+def test_an_estimated_error_may_be_off_by_its_standard_error(caplog, standard_error, warns):
+    matrix = spatial_kernel(200)
+    f, _ = random_factorization(matrix)
+    estimated = {"standard_error": standard_error * f.relative_error}
+    distmmf.scores(f.replace(level_errors=1.03**2 * f.level_errors, info=estimated), matrix)
+    assert ("not the matrix that was factorized" in caplog.text) == warns

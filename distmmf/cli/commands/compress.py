@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import distmmf
 from distmmf.cli.options import (
     ClusterOptions,
     cluster_options,
@@ -39,8 +40,6 @@ def compress(source: Source, out: str, options: ClusterOptions, as_json: bool, *
 
     Other commands take OUT as their SOURCE. If it is interrupted, the same command resumes.
     """
-    import distmmf
-
     with cluster(options, source.nbytes) as running:
         result = distmmf.compress(source, out, **arguments, **running)
     report({**result.info, **result.summary(), "store": out}, str(result), as_json)

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
+import distmmf
 from distmmf.cli.options import ClusterOptions, cluster_options, json_option
 from distmmf.cli.session import cluster, report
 
@@ -20,7 +21,6 @@ def demo(size: int, options: ClusterOptions, as_json: bool) -> None:
     """Make a Zarr matrix, factorize it on a local cluster, and check the result against it."""
     import numpy as np
 
-    import distmmf
     from distmmf.gallery import spatial_kernel
     from distmmf.mmf.engine.compiling import compile_search_ahead
     from distmmf.sources.protocol import spans

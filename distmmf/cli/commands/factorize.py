@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import distmmf
 from distmmf.cli.mmf_options import mmf_options
 from distmmf.cli.options import ClusterOptions, cluster_options, json_option, max_error_option, output_options
 from distmmf.cli.session import cluster, report
@@ -29,8 +30,6 @@ def factorize(source: Source, out: str, options: ClusterOptions, as_json: bool, 
 
     If it is interrupted, the same command resumes.
     """
-    import distmmf
-
     with cluster(options, source.nbytes) as running:
         result = distmmf.factorize(source, out, **arguments, **running)
     report({**result.info, **result.summary(), "store": out}, str(result), as_json)

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import click
 
+import distmmf
 from distmmf.cli.commands.graph import require_plot_extra
 from distmmf.cli.options import (
     ClusterOptions,
@@ -134,7 +135,6 @@ def _draw_with_source(
     import numpy as np
     import pandas as pd
 
-    import distmmf
     from distmmf import plot as figures
 
     if kind == "matrix":

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import distmmf
 from distmmf.cli.options import ClusterOptions, cluster_options, json_option, symmetrize_options
 from distmmf.cli.session import cluster, report
 from distmmf.cli.source_options import source_or_shape_options
@@ -32,7 +31,6 @@ def verify(
 
     Given the SOURCE of an MMF or a compressed matrix, also recompute the relative error, in one pass over the matrix.
     """
-    import distmmf
     from distmmf.loading import from_contents
     from distmmf.store import read_store, redact
     from distmmf.store.folder import open_folder
@@ -53,12 +51,12 @@ def verify(
         symmetrize = symmetrize or result.info.get("options", {}).get("symmetrize", False)
     if source is not None:
         with cluster(options, source.nbytes) as running:
-            error, close = _recomputed(result, source, symmetrize, running)
+            error, agrees = _recomputed(result, source, symmetrize, running)
         summary["recomputed_error"] = error
         finding = (
             f"relative error on {source.name} is {error:.6g}; the store says {result.relative_error:.6g}"
         )
-        if not close(error, result.relative_error):
+        if not agrees:
             raise NotAccurateEnoughError(f"the {finding}, so it was made from another matrix")
         text += f" The {finding}."
     report(summary, text, as_json)
@@ -66,16 +64,13 @@ def verify(
 
 def _recomputed(
     result: Any, source: Source, symmetrize: Symmetrize, running: dict[str, Any]
-) -> tuple[float, Callable[[float, float], bool]]:
-    """The relative error on the source, and how close to it the stored one must be."""
-    from distmmf.answers.scoring import scores
+) -> tuple[float, bool]:
+    """The relative error on the source, and whether the stored one is close enough to it."""
+    from distmmf.answers.scoring import is_as_stated, scores
     from distmmf.compression.checking import recompute_error
-    from distmmf.compression.result import Compressed
 
-    if isinstance(result, Compressed):
+    if isinstance(result, distmmf.Compressed):
         error = recompute_error(result, source, symmetrize, **running)
-        return error, partial(math.isclose, rel_tol=0.025, abs_tol=1e-14)
+        return error, math.isclose(error, result.relative_error, rel_tol=0.025, abs_tol=1e-14)
     error = math.hypot(*scores(result, source, symmetrize=symmetrize, **running)) / (result.norm or 1)
-    # After an insert, the stored error may be an estimate.
-    slack = (1e-3 if source.dtype == "float32" else 1e-6) + 5 * result.standard_error
-    return error, partial(math.isclose, rel_tol=0.01, abs_tol=slack)
+    return error, is_as_stated(error, result, source)

@@ -16,7 +16,7 @@ from distmmf.sources.readers.claims import require_uncompressed
 from distmmf.sources.readers.input_file import InputFile, import_extra
 from distmmf.sources.readers.raw import RawArray
 
-SIGNATURES = (b"\x1c\x02\0\0n+2\0", b"\0\0\x02\x1cn+2\0")
+SIGNATURES: tuple[bytes, ...] = (b"\x1c\x02\0\0n+2\0", b"\0\0\x02\x1cn+2\0")
 _CORNER = slice(0, 256)
 
 

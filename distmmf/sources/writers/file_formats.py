@@ -7,17 +7,16 @@ import io
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from distmmf.errors import InputError
 from distmmf.sources.csv_output import csv_header, csv_numbers, write_labelled_lines
 from distmmf.sources.writers.template import Template
 from distmmf.store.contents import to_json
-
-if TYPE_CHECKING:
-    import pyarrow
 
 Blocks = Iterable[tuple[slice, Any]]
 _NEARLY_FULL_BYTES = 1 << 20
@@ -39,7 +38,7 @@ def _copies(variables: list[np.ndarray]) -> list[np.ndarray]:
     return [np.array(values) for values in variables]
 
 
-def _lines(variables: list[np.ndarray]) -> pyarrow.Array:
+def _lines(variables: list[np.ndarray]) -> pa.Array:
     return csv_numbers(variables[0].reshape(len(variables[0]), -1))
 
 
@@ -66,8 +65,6 @@ def _write_csv(path: Path, template: Template, blocks: Blocks) -> None:
 
 def _write_parquet(path: Path, template: Template, blocks: Blocks) -> None:
     import pandas as pd
-    import pyarrow as pa
-    import pyarrow.parquet as pq
 
     variable, names, labels = template.variables[0], template.column_names(), template.row_labels()
     if len(set(names)) < len(names):
