@@ -163,6 +163,8 @@ class Compressor:
         if sketch is None or self.size <= HELD_SIZE:
             active = dense_active(rest, job, self.seed)
         else:
+            # The levels are wanted in the sketch's own scale.
+            sketch = replace(sketch, exponent=0)
             active = sketched(deflated(sketch, *low_rank, job) if design.rank else sketch)
         # A refit would turn every scaling row, and all those angles would have to be stored.
         options = Options(design.order, CORE_SIZE, seed=self.seed)

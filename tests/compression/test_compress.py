@@ -59,6 +59,13 @@ def test_any_small_matrix_at_any_scale(size, seed, tolerance, power):
     assert missed == pytest.approx(c.relative_error * np.linalg.norm(matrix), rel=0.02, abs=1e-13)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_sketched_matrix_of_tiny_entries_compresses_as_well():
+    matrix = spatial_kernel(2100).astype(np.float32)
+    tiny = distmmf.compress(np.ldexp(matrix, -80), tolerance=1e-3)
+    assert tiny.nbytes == pytest.approx(distmmf.compress(matrix, tolerance=1e-3).nbytes, rel=0.02)
+
+
 def test_a_matrix_of_zeros():
     c = distmmf.compress(np.zeros((50, 50)))
     assert (c.relative_error, c.is_semidefinite, c.to_dense().any()) == (0, True, False)
