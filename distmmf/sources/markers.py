@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distmmf.errors import InputError
+from distmmf.runtime.memory import machine_memory
 from distmmf.runtime.threads import read_ahead
 from distmmf.sources.arrays import ArraySource, DaskSource
 from distmmf.sources.protocol import Source, describe_entry, describe_index, spans
@@ -86,7 +87,8 @@ def watch_matrix(matrix: Source) -> Source:
     search = _MatrixSearch()
     if isinstance(matrix, SparseSource):
         search(matrix, matrix.matrix, 0, 0)
-    elif isinstance(matrix, ArraySource):
+    # An array that is larger than memory is a view or a map of a file, and a job may yet refuse it unread.
+    elif isinstance(matrix, ArraySource) and matrix.nbytes <= machine_memory():
         array, dtype = matrix.array, matrix.dtype
         _in_bands(lambda rows: search(matrix, np.asarray(array[rows], dtype), rows.start, 0), array)
     else:

@@ -159,7 +159,9 @@ def test_the_gradient_on_a_sketch_matches_finite_differences(order):
 def test_a_large_matrix_is_refined_from_its_sketch(client, tmp_path, monkeypatch):
     monkeypatch.setattr(refinement, "LEAST_COARSE_SIZE", 1000)
     matrix, passes, measure = np.float32(spatial_kernel(2100)), [], refinement.measure
-    monkeypatch.setattr(refinement, "measure", lambda *given: passes.append(1) or measure(*given))
+    monkeypatch.setattr(
+        refinement, "measure", lambda *given, **options: passes.append(1) or measure(*given, **options)
+    )
     monkeypatch.setattr(refinement, "pass_under", None)
     plain, f = distmmf.factorize(matrix), distmmf.factorize(matrix, tmp_path / "out", refine=2, client=client)
     assert len(passes) == 1
