@@ -37,7 +37,7 @@ def run(folder: Path, large: bool) -> Iterator[Row]:
     bare_command = run_command([sys.executable, "-c", BARE_SCRIPT])[0]
     for side in 4, 317 if large else 64:
         matrix, rows = shuffled_grid(side), f"m = {side**2:,}"
-        f, other = (distmmf.factorize(matrix, seed=seed) for seed in (0, 1))
+        f, other = (distmmf.factorize(matrix, order=order) for order in (4, 3))
         for name, draw in {
             "graph": partial(plot.graph, f),
             "errors": partial(plot.errors, f),

@@ -163,6 +163,10 @@ def _opening(command: Command, parameter: Command, opener: str) -> Command:
         if isinstance(source, list):
             _require_separate_out(source, Path(arguments["out"]))
         given = _take_options(arguments, derived, is_derived=opener != "open_table")
+        if arguments.get("append"):
+            from distmmf.ppca.append import lasting_options
+
+            given = lasting_options(arguments["out"], source) | given
         # A plot of latent points is the one use of an optional source that wants a table.
         plain = "open_table" if arguments.get("kind") == "latent" else opener
         function = getattr(sources, derived.removeprefix("normalized-") if derived else plain)

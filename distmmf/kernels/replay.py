@@ -11,7 +11,7 @@ from distmmf.kernels.apply.rotate import apply_levels, tuple_size
 from distmmf.kernels.jit import inner_kernel, strict_kernel
 from distmmf.kernels.lanes import lane_count, load, multiply_add, sum_lanes, zeros
 from distmmf.kernels.search.level import polish_wavelet
-from distmmf.kernels.search.linalg import smallest_rotation
+from distmmf.kernels.search.small_rotations import smallest_rotation
 
 LEAST_GAIN = 0.98
 """A refit that lowers a level's error by less than this is fitting the sketch's noise."""

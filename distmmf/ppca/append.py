@@ -27,9 +27,10 @@ from distmmf.ppca.summary import Summary, merge
 from distmmf.ppca.weights import feature_weights
 from distmmf.sources import Source
 from distmmf.sources.passes import Passes
+from distmmf.sources.recipe import Recipe, input_kind
 from distmmf.store import Contents, read_store
 from distmmf.store.folder import Location, open_folder
-from distmmf.store.generations import read_pointer
+from distmmf.store.generations import read_attributes, read_pointer
 
 log = logging.getLogger("distmmf")
 
@@ -70,6 +71,16 @@ def append(
 
     contents = run_job(body, input_bytes=source.nbytes, out=out, update=True, **job_options)
     return from_contents(contents or read_store(out))
+
+
+def lasting_options(out: Location, data: Any) -> dict[str, Any]:
+    """The reading options of the model's last table that hold for `data` too. Without them it could be misread."""
+    tables = read_attributes(out).get("tables")
+    if not (tables and tables[-1].get("recipe")):
+        return {}
+    recipe = Recipe.from_json(tables[-1]["recipe"])
+    names = ("missing", "variable") if input_kind(data) == recipe.input_kind else ("missing",)
+    return {name: recipe.reading[name] for name in names if recipe.reading.get(name)}
 
 
 def add_rows(

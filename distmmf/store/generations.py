@@ -103,6 +103,13 @@ def read_store(location: Location) -> Contents:
     return read_generation(location)[1]
 
 
+def read_attributes(location: Location) -> dict[str, Any]:
+    """Only the attributes of the current result; none if there is no result yet."""
+    folder = open_folder(location)
+    pointer = read_pointer(folder)
+    return json.loads(_read_verified(folder, pointer, METADATA))["attributes"] if pointer else {}
+
+
 def _no_result(folder: Folder) -> InputError:
     names = folder.names()
     if WORK in names:

@@ -55,6 +55,17 @@ def test_the_command_appends_with_the_stored_options(run_cli, tmp_path):
     assert_is_the_svd_fit(distmmf.load(tmp_path / "model"), np.vstack([values, mixed]))
 
 
+def test_an_append_remembers_the_gap_marker_and_the_variable(run_cli, tmp_path):
+    values, path, model = table(), tmp_path / "t.npz", tmp_path / "model"
+    values[250, 1] = -1
+    np.savez(path, wanted=values[:200], other=values[:200] ** 2)
+    run_cli("ppca", path, model, "-q", 3, "--variable", "wanted", "--missing", -1)
+    np.savez(path, wanted=values, other=values**2)
+    assert json.loads(run_cli("ppca", path, model, "--append", "--json").stdout)["gaps"] == 1
+    run_cli("ppca", path, model, "--append", "--missing", "none")
+    assert_is_the_svd_fit(distmmf.load(model), values)
+
+
 def test_a_rerun_replaces_its_outputs_only_when_told_to(run_cli, tmp_path):
     values, latent = table(), tmp_path / "latent"
     command = ["ppca", tmp_path / "t.npy", tmp_path / "model", "-q", 3, "--latent", latent]

@@ -8,7 +8,7 @@ import numpy as np
 
 from distmmf.kernels.jit import kernel
 from distmmf.kernels.search.level import level_error, polish_wavelet
-from distmmf.kernels.search.linalg import smallest_rotation
+from distmmf.kernels.search.small_rotations import smallest_rotation
 
 DICTIONARY, EIGENVECTORS, OPTIMAL = range(3)
 JACOBI_SWEEPS = 30

@@ -8,8 +8,8 @@ import numpy as np
 from distmmf.kernels.jit import inlined, inner_kernel, strict_kernel
 from distmmf.kernels.search.branch import Branch, new_branch, retire, rotate_branch
 from distmmf.kernels.search.lazy_queue import Queue, new_queue, take_best
-from distmmf.kernels.search.linalg import smallest_rotation, turn_rows
 from distmmf.kernels.search.partners import Trial, new_trial
+from distmmf.kernels.search.small_rotations import smallest_rotation, turn_rows
 
 RENEWED_AT_ONCE = 8
 """So many of a tuple's rows go to the front of the queue, as rotating may have made them cheap. The rest wait."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,8 @@ class Ledger:
     labels: np.ndarray | None = None
     """None unless every row had one."""
     tables: list[dict[str, Any]] = field(default_factory=list)
-    """Each table's `name`, its count of `rows`, the `end` of its new rows in the ledger, and its `tail`. If all its
-    rows lie there in one run, it also has the `marks` of its chunks."""
+    """Each table's `name`, its count of `rows`, the `end` of its new rows in the ledger, its `tail`, and the `recipe`
+    that it was read by. If all its rows lie there in one run, it also has the `marks` of its chunks."""
 
     def extended(
         self, source: Source, digests: np.ndarray, new: np.ndarray, tail: dict[str, Any] | None
@@ -37,6 +37,7 @@ class Ledger:
         added, rows = digests if new.all() else digests[new], len(digests)
         joined = np.concatenate([self.digests, added]) if len(self.digests) else added
         table = {"name": source.name, "rows": rows, "end": len(joined), "tail": tail}
+        table["recipe"] = source.recipe and asdict(source.recipe)
         if np.array_equal(joined[-rows:], digests):
             table["marks"] = _marks(source, rows)
         # Only a name's latest table is looked at again.

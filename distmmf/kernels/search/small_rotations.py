@@ -1,4 +1,4 @@
-"""Linear algebra on the few rows of a tuple, where a LAPACK call would cost more than the arithmetic."""
+"""Rotations of the few rows of a tuple, where a LAPACK call would cost more than the arithmetic."""
 
 import numpy as np
 
