@@ -24,7 +24,8 @@ SCALE_RATIO = 4
 
 
 def search_rule(order: int) -> SearchRule:
-    return SearchRule(order, 0, np.empty((0, order), np.int64)).with_siblings(NARROW)
+    """Wide wavelets lower a plain MMF's error, but they spread the scaling rows, which then need more couplings."""
+    return SearchRule(order, NARROW, np.empty((0, order), np.int64), may_widen=False)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """`compress` keeps its promises, with the parts that suit the matrix."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from scipy import sparse
 
 import distmmf
 from distmmf.compression import compressor
+from distmmf.compression.basis import search_rule
 from distmmf.compression.design import Designer
 from tests.compression.matrices import (
     assert_honest,
@@ -199,3 +202,10 @@ def test_labels_count_towards_the_budget(tmp_path):
     ]
     assert 19_000 < c.nbytes <= 20_000
     assert sum(path.stat().st_size for path in chunks) == pytest.approx(c.nbytes, abs=40)
+
+
+def test_a_narrow_trunk_needs_fewer_couplings(monkeypatch):
+    matrix = spatial_kernel(1000)
+    narrow = distmmf.compress(matrix, tolerance=1e-3)
+    monkeypatch.setattr(compressor, "search_rule", lambda order: replace(search_rule(order), may_widen=True))
+    assert narrow.nbytes < 0.97 * distmmf.compress(matrix, tolerance=1e-3).nbytes

@@ -29,6 +29,8 @@ class SearchRule:
     siblings: int
     standing: np.ndarray
     """(any, order) tuples of active rows, which stand until knocked out."""
+    may_widen: bool = True
+    """Whether the trunk tries more siblings than the stages had."""
 
     def with_siblings(self, siblings: int) -> SearchRule:
         """A pair leaves one scaling row, which has no siblings."""

@@ -25,10 +25,8 @@ def factorize_trunk(
     """
     if not count:
         return Levels.allocate(0, rule.order), matrix
-    widths = {
-        rule.with_siblings(siblings).siblings
-        for siblings in (SPARSE if rule.siblings == SPARSE else MIDDLE, WIDE)
-    }
+    tried = (SPARSE if rule.siblings == SPARSE else MIDDLE, WIDE) if rule.may_widen else (rule.siblings,)
+    widths = {rule.with_siblings(siblings).siblings for siblings in tried}
     rules = [rule.with_siblings(siblings) for siblings in sorted(widths)]
     trials = job.runner.map("Searching the trunk", SearchRule.in_one_piece, rules, matrix, count)
     best = min(trials, key=lambda levels: (-_affordable(levels, budget), levels.errors.sum()))
