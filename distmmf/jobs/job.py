@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,7 +23,7 @@ from distmmf.errors import (
 )
 from distmmf.jobs.checkpoints import job_folders, remove_checkpoints, remove_leftovers
 from distmmf.jobs.identity import Identity, digest_of
-from distmmf.jobs.records import RECORDS, Arrays, Records, run_recorded
+from distmmf.jobs.records import RECORDS, Arrays, Records, run_recorded, wait_for_records
 from distmmf.jobs.scratch import DamagedScratchError, Scratch, noting_writes
 from distmmf.jobs.visibility import blind_worker, require_visible_scratch
 from distmmf.runtime import Runner, format_bytes
@@ -84,9 +84,20 @@ class Job:
         self.resumed_tasks += len(results)
         pending = [index for index in range(len(items)) if index not in results]
         tasks = [(f"{record}/{index}", marks[index], items[index]) for index in pending]
-        fresh = self.runner.map(label, run_recorded, tasks, self.scratch, function, *shared)
+        try:
+            fresh = self.runner.map(label, run_recorded, tasks, self.scratch, function, *shared)
+        finally:
+            if self.scratch.is_remote:
+                self._wait_for_records()
         results.update(zip(pending, fresh, strict=True))
         return [results[index] for index in range(len(items))]
+
+    def _wait_for_records(self) -> None:
+        """Otherwise one could be written after it has been removed."""
+        wait_for_records()
+        # Where the cluster is lost, the step's own error says so.
+        with suppress(Exception):
+            self.runner.everywhere(wait_for_records)
 
     def checkpoint(self, name: str, compute: Callable[[], T], kind: Callable[..., Any] = dict) -> T:
         """What `compute` returns, or returned before the job was interrupted."""

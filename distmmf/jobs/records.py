@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distmmf.jobs.scratch import DamagedScratchError, Scratch, noting_writes
-from distmmf.store.files import concurrently
+from distmmf.store.files import CONCURRENT_FILES, concurrently
 
 Arrays = dict[str, np.ndarray]
 
@@ -16,6 +18,10 @@ RECORDS = "steps"
 _FILES, _ITEM = ".files", ".item"
 _INSIDE = "+"
 _INPUT = "confirmed-input"
+_LONGEST_WAIT_SECONDS = 8
+
+_writers = ThreadPoolExecutor(CONCURRENT_FILES, "distmmf-records")
+_unwritten: set[Future[None]] = set()
 
 
 class Records:
@@ -115,8 +121,19 @@ def run_recorded(
     record, mark, item = task
     with noting_writes() as files:
         result = function(item, *shared)
-    _write(scratch, record, result | {_ITEM: np.array(mark)}, files)
+    write = partial(_write, scratch, record, result | {_ITEM: np.array(mark)}, files)
+    if scratch.is_remote:
+        # The next task need not wait for the network. A record that fails costs only this task, if the job resumes.
+        _unwritten.add(future := _writers.submit(write))
+        future.add_done_callback(_unwritten.discard)
+    else:
+        write()
     return result
+
+
+def wait_for_records() -> None:
+    """Wait for the remote records of this process's finished tasks."""
+    wait(list(_unwritten), _LONGEST_WAIT_SECONDS)
 
 
 def _write(scratch: Scratch, record: str, arrays: Arrays, files: Iterable[str]) -> None:

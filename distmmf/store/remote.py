@@ -13,6 +13,9 @@ _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "last
 
 
 def fetch_range(system: Any, path: str, start: int | None, stop: int | None) -> bytes:
+    if start is None and "s3" in system.protocol:
+        # Without a range, s3fs first asks for the size, which doubles the requests.
+        start = 0
     try:
         return system.cat_file(path, start=start, end=stop)
     except Exception as error:

@@ -1,5 +1,6 @@
 """What a job does again after an interruption, and what it does not."""
 
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -91,3 +92,17 @@ def test_work_on_other_contents_of_a_lazy_input_is_forgotten(resumed):
         return job.checkpoint("value", lambda: {"x": np.array(value)})["x"]
 
     assert [run("a", 1), run("a", 2), run("b", 3)] == [1, 1, 3]
+
+
+def test_a_step_on_remote_scratch_ends_only_when_its_records_are_written(monkeypatch, tmp_path):
+    def slowly(*arguments):
+        time.sleep(0.2)
+        write(*arguments)
+
+    write, place = Scratch.write, f"memory://{tmp_path.name}"
+    monkeypatch.setattr(Scratch, "write", slowly)
+    with Runner() as runner:
+        for resumed_tasks in (0, 3):
+            job = Job(runner, Scratch(place), resumable=True)
+            job.step("count", "Counting", lambda item: {"x": np.array(item)}, range(3))
+            assert job.resumed_tasks == resumed_tasks
