@@ -96,9 +96,10 @@ class Compressor:
         best, sketch = min(designs, key=self._cost), self.intake.sketch
         highest = min(HIGHEST_SEPARATED_RANK, self.size // 8, len(low_rank.values))
         rank = min(max(1, *(design.rank for design in designs)), highest // 2)
-        if not rank or best.coupling_bytes < best.nbytes / 4:
+        if not rank:
             return None
         count = hidden_count(self.size, self.memory)
+        # The forecast cannot decide this: in a small block, rotations hide a dense part that a large matrix keeps.
         remainder = Remainder.of(self._designer(low_rank).sample, rank, count)
         error = min(best.error, self.goal.tolerance or 1) * self.norm
         if not error / 2 < remainder.dense_norm < remainder.sparse_norm:

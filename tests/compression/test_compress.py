@@ -106,6 +106,15 @@ def test_a_factor_model_is_separated_from_its_sparse_part(size):
     assert c.nbytes < 25 * size
 
 
+def test_it_is_separated_too_where_the_forecast_shows_few_couplings(monkeypatch):
+    def hopeful(designer):
+        return [design._replace(coupling_bytes=0.0) for design in shortlist(designer)]
+
+    shortlist = Designer.shortlist
+    monkeypatch.setattr(Designer, "shortlist", hopeful)
+    test_a_factor_model_is_separated_from_its_sparse_part(1200)
+
+
 def test_a_sparse_matrix_stays_sparse():
     matrix = grid_laplacian(40)
     c = distmmf.compress(matrix, tolerance=1e-3)
